@@ -219,19 +219,33 @@ def schedule(world: Any, disease: Any, agent: int, block: Any, step: int, seed: 
 
 
 @compiled
-def _report(world: Any, offset: int, weight: float, agent: int, group: int, seed: Any) -> None:
+def _length(world: Any, parts: int, agent: int, group: int, seed: Any) -> float:
+    """The sum of a draw from each of some distributions, in steps."""
+    length = 0.0
+    for i in range(size_of(world, parts)):
+        length += draw(world, item(world, parts, i), agent, group, child(seed, 2 + i) if i else seed)
+    return length / world.dt
+
+
+@compiled
+def _report(world: Any, offset: int, weight: float, chain: int, agent: int, group: int, seed: Any) -> None:
+    """Report an event at the end of a `chain`. Its seeds repeat the draws of the reports on the way."""
     report, plan = report_at(world, offset), plan_of(world)
     seed = child(seed, report.hash)
     count = math.floor(weight + uniform(seed, 0))
     if count > 0:
         # What happens on a time point belongs to the step that ends there.
         time = max(world.now - 1e-9, world.step) if world.is_exact else world.step + uniform(seed, 1)
+        time += _length(world, report.delay, agent, group, child(seed, 2))
+        for i in range(0, size_of(world, chain), 2):
+            report = report_at(world, item(world, chain, i))
+            seed = child(seed, report.hash)
+            count = math.floor(count * value(world, item(world, chain, i + 1), group) + uniform(seed, 0))
+            time += _length(world, report.delay, agent, group, child(seed, 2))
         due = floats(kept(world, report.due_at))
-        if report.delay != NONE:
-            time += draw(world, report.delay, agent, group, child(seed, 2)) / world.dt
         due[int(min(time, plan.steps)) * plan.groups + group] += count
         if report.stay != NONE:
-            time += draw(world, report.stay, agent, group, child(seed, 3)) / world.dt
+            time += _length(world, report.stay, agent, group, child(seed, 3))
             due[int(min(time, plan.steps)) * plan.groups + group] -= count
 
 
@@ -239,10 +253,10 @@ def _report(world: Any, offset: int, weight: float, agent: int, group: int, seed
 def _remember(world: Any, end: Any, agent: int, group: int, seed: Any) -> None:
     """Report an event, note it in the agent's history, and call whatever it sets off."""
     group = group if end.taken == NONE else item(world, end.taken, group)
-    for i in range(0, size_of(world, end.reports), 3):
+    for i in range(0, size_of(world, end.reports), 4):
         weight = value(world, item(world, end.reports, i + 1), group)
         weight *= personal(world, item(world, end.reports, i + 2), agent, group)
-        _report(world, item(world, end.reports, i), weight, agent, group, seed)
+        _report(world, item(world, end.reports, i), weight, item(world, end.reports, i + 3), agent, group, seed)
     update_columns(world, end.updates, agent, world.step)
     for i in range(size_of(world, end.calls)):
         add_member(world, kept(world, item(world, end.calls, i)), agent)

@@ -432,10 +432,10 @@ class Aging(Record):
 
 
 class Report(Named):
-    """A delayed outcome."""
+    """A delayed outcome. `delay` and `stay` are each some distributions, whose draws are added up."""
 
-    delay: Ref
-    stay: Ref
+    delay: List
+    stay: List
     scale: Register
     output: Register
     due_at: Kept

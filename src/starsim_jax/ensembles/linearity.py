@@ -7,6 +7,7 @@ import jax
 from jax.extend import core
 
 from ..program.nodes import Node, walk
+from ..program.outcome_timing import with_sources
 from ..program.program import nodes_in
 from ..results.results import Results
 
@@ -47,10 +48,10 @@ def _of_jaxpr(jaxpr: core.Jaxpr, degrees: Sequence[int]) -> list[int]:
     return read(jaxpr.outvars)
 
 
-def _of_node(node: Node, outcome: int) -> int:
-    if not any(x.op == "outcome" and x.data == outcome for x in walk([node])):
+def _of_node(node: Node, outcomes: set[int]) -> int:
+    if not any(x.op == "outcome" and x.data in outcomes for x in walk([node])):
         return 0
-    degrees = [_of_node(x, outcome) for x in node.args]
+    degrees = [_of_node(x, outcomes) for x in node.args]
     if node.op == "outcome" or node.operation.is_linear or (node.op == "divide" and not degrees[1]):
         return max(degrees, default=1)
     return sum(degrees) if node.operation.is_product else _NONLINEAR
@@ -72,9 +73,14 @@ def linear_outcomes(function: Callable[[Results], Any], example: Results) -> fro
         )
     }
 
+    chains = [with_sources(program.outcomes, index) for index in range(len(program.outcomes))]
+
     def is_linear(outcome: int) -> bool:
-        degrees = [_of_node(nodes[id(x)], outcome) if id(x) in nodes else 0 for x in jax.tree.leaves(example)]
+        # Its draws move the later outcomes of a chain too.
+        moved = {index for index, chain in enumerate(chains) if outcome in chain}
+        degrees = [_of_node(nodes[id(x)], moved) if id(x) in nodes else 0 for x in jax.tree.leaves(example)]
         return max(_of_jaxpr(jaxpr, degrees), default=0) < _NONLINEAR
 
     ending = {x.data for x in walk(nodes_in((program.until,))) if x.op == "outcome"}
-    return frozenset(filter(is_linear, set(range(len(program.outcomes))) - ending))
+    drawn = (chain for index, chain in enumerate(chains) if index in ending or not is_linear(index))
+    return frozenset(range(len(chains))).difference(*drawn)

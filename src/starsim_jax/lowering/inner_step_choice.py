@@ -12,7 +12,7 @@ from ..model.timeline import ON_POINT
 from ..model.units import DAYS_IN
 from ..program.growth import fastest_growth, growth_rates
 from ..program.nodes import TIME, Node, walk
-from ..program.outcome_timing import is_discrete, weighted_flows
+from ..program.outcome_timing import is_discrete, weighted_flows, with_sources
 from ..program.program import EVERYONE, Delay, Program
 from ..program.time_leaves import step_index
 from .context import Context
@@ -120,11 +120,14 @@ def _moments(
 
 def _for_outcomes(context: Context, program: Program) -> Iterator[float]:
     """A delay takes a step's events as a smooth curve, which those of a delivery, or of a rate that jumps, are not."""
-    for outcome in (each for each in program.outcomes if each.delay or each.stay):
-        flows = [program.flows[index] for index in _flows_in([program.counters[outcome.moments[0]]])]
+    for index, outcome in enumerate(program.outcomes):
+        if not (outcome.delay or outcome.stay):
+            continue
+        counters = (x for each in with_sources(program.outcomes, index) for x in program.outcomes[each].moments[:1])
+        flows = [program.flows[each] for each in _flows_in(program.counters[x] for x in counters)]
         is_sudden = any(flow.timing in ("pulse", "release") for flow in flows)
         has_jumps = context.inner.accuracy == "tolerance" and _jumps_between_points(context, program)
-        for delay in (each for each in (outcome.delay, outcome.stay) if each and (is_sudden or has_jumps)):
+        for delay in outcome.delays + outcome.stays if is_sudden or has_jumps else ():
             if (moments := _moments(context, delay)) is None or not moments[0].min() > 0:
                 continue
             if is_discrete(delay):

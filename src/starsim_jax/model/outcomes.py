@@ -20,11 +20,11 @@ class outcome(Expr):
     It is a member of a disease, and a result. A stochastic solver draws it.
 
     Args:
-        flows: A weighted sum of transitions, such as `0.5 * infection`.
-        delay: The time from the event to its report, as a fixed time or a distribution. By default there is none.
+        flows: A weighted sum of transitions, such as `0.5 * infection`, or of other outcomes, whose events it follows.
+        delay: The time from the event to its report, as a fixed time or a distribution. `a + b` is one after the other.
         scale: A factor on what is reported, taken at the time of the report, such as an effect of the weekday.
         dur: Makes it the number who are in it at each time, each of whom stays this long: a distribution, or the mean
-            of an exponential.
+            of an exponential, or a sum as in `delay`.
         likelihood: The distribution of its data about it, for `sim.fit()`.
         name: Its name in the results, unless its keyword in `ss.Disease` gives one.
         reported_after: The time from the date under which an event is counted until it appears in the data, as a fixed
@@ -55,14 +55,28 @@ class outcome(Expr):
         self.flows, self.likelihood, self.name = as_expr(flows), likelihood, name
         self.delay, self.scale, self.dur = map(optional_expr, (delay, scale, dur))
         try:
-            is_sum = all(event is not None for _, event in linear_terms(self.flows, Event))
+            counted = [member for _, member in linear_terms(self.flows, (Event, outcome))]
         except NonLinearError:
-            is_sum = False
-        if not is_sum:
+            counted = [None]
+        if any(member is None for member in counted):
             raise ValueError(
-                "ss.outcome takes a weighted sum of transitions, such as 0.5 * infection. For a function of states "
-                "or of other outcomes, give the expression itself to ss.Disease: prevalence=I.frac."
+                "ss.outcome takes a weighted sum of transitions or outcomes, such as 0.5 * infection. For any other "
+                "function of them or of states, give the expression itself to ss.Disease: prevalence=I.frac."
             )
+        for first in (member for member in counted if isinstance(member, outcome)):
+            first._require_events()
         for slot, value in (("delay", self.delay), ("dur", self.dur)):
             if value is not None and time_power(value) < 0:
                 raise ValueError(f"{slot}= of an outcome has a rate where a duration belongs. Give 1 / rate.")
+
+    def _require_events(self) -> None:
+        """Refuse to be followed, unless it is plain which events there are to follow."""
+        for option, why, instead in (
+            ("dur", "is a number of people at a time, and not of events", "dur=8"),
+            ("scale", "could stand for all its events, or only for those reported", "scale=weekday"),
+        ):
+            if getattr(self, option) is not None:
+                raise ValueError(
+                    f"An outcome with {option}= {why}, so no other can follow it. Declare it without {option}=, and "
+                    f"let both follow that: ss.outcome(admitted, {instead}) and ss.outcome(0.2 * admitted, delay=9)."
+                )

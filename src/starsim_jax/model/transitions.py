@@ -15,6 +15,7 @@ from ..backend.arrays import known_value
 from ..errors import Wrapped, checked_options, require_name, whole_number
 from ..io.remembered_calls import remembered
 from .conditions import Condition, Ever, Holds, InState, as_condition
+from .delay_sums import delays_in
 from .distributions import Distribution
 from .expressions import Expr, Number, Target, apply, as_expr, optional_expr, refuse_truth
 from .histories import Since, TimeIn, Times
@@ -252,7 +253,9 @@ class Arrow:
 
     def __matmul__(self, value: Any) -> Transition:
         expr = as_expr(value)
-        is_duration = dwell_distribution(expr) is not None and time_power(expr) >= 0
+        # A sum of lengths of time is refused as a dwell time, and must not pass for a rate.
+        is_duration = any(map(dwell_distribution, delays_in(expr))) and time_power(expr) >= 0
+        is_duration &= dwell_distribution(expr) is not None or not expr.holds((States, Count))
         is_duration |= time_power(expr) > 0 and not expr.holds((States, Count))
         if is_duration:
             return Transition(self.source, self.destination, dur=expr)

@@ -195,12 +195,17 @@ class AgentColumns:
 
 @dataclass(frozen=True)
 class Report:
-    """An outcome: the events in `flows`, each with its weight, thinned, delayed and perhaps held."""
+    """An outcome: the events in `flows`, each with its weight, thinned, delayed and perhaps held.
+
+    `sources` are earlier reports, each with the share of its events that go on to this one. Each of `delays` comes
+    after the one before, as does each of `stays`.
+    """
 
     name: str
     flows: tuple[tuple[int, Node], ...]
-    delay: AgentDistribution | None
-    stay: AgentDistribution | None
+    sources: tuple[tuple[int, Node], ...]
+    delays: tuple[AgentDistribution, ...]
+    stays: tuple[AgentDistribution, ...]
     scale: Node
 
 

@@ -6,7 +6,7 @@ The ODE reports a delay that takes only a few values exactly, by cutting each st
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -39,9 +39,16 @@ def is_discrete(delay: Delay) -> bool:
 def cuts_steps(outcome: Outcome) -> bool:
     if outcome.delay is None or outcome.stay is not None or not is_discrete(outcome.delay):
         return False
+    if outcome.first_delays or outcome.sources or outcome.is_followed:
+        return False
     values, scale = outcome.delay.args[0].shape, outcome.delay.scale.shape
     is_list = outcome.delay.family is families.Choice
     return math.prod(values + scale if is_list else np.broadcast_shapes(values, scale)) <= _MOST_CUTS
+
+
+def with_sources(outcomes: Sequence[Outcome], index: int) -> set[int]:
+    """An outcome, and all that come before it in a chain."""
+    return {index}.union(*(with_sources(outcomes, source) for source, _ in outcomes[index].sources))
 
 
 def family_of(delay: Delay, env: Environment) -> families.Family:
@@ -126,7 +133,7 @@ def read_over(program: Program, edges: Mapping[str, np.ndarray]) -> Program:
         # Nothing comes before the first step, so its period may be cut short.
         steps = np.setdiff1d(np.concatenate(parts), [0])
         period = int(np.gcd.reduce(np.diff(steps))) if len(steps) > 1 else 1
-        if period > 1 and outcomes[index].delay and not outcomes[index].stay:
+        if period > 1 and outcomes[index].delay and not (outcomes[index].stay or outcomes[index].is_followed):
             outcomes[index] = replace(outcomes[index], periods=(period, int(steps[0]) % period))
     if tuple(outcomes) == stepped.outcomes:
         return program

@@ -337,6 +337,10 @@ class Outcome:
     `drawing`, whole people's events are thinned and delayed at random. Otherwise, a `weight` that never changes is
     left out of the counters, so that outcomes of the same events share them.
 
+    A sum of delays is applied one after another: the `first_delays` and then `delay`, and likewise for a stay. In a
+    chain, each of `sources` is an earlier outcome, which `is_followed`, with the share of its events that join the
+    flows. `moment_count` is the number of moments, even if there are only sources and so no counters.
+
     `periods` are a number of steps, and a step after which one such period ends. Only their totals are to be read.
     """
 
@@ -349,6 +353,19 @@ class Outcome:
     drawing: Drawing | None = None
     weight: Node = ONE
     periods: tuple[int, int] = (1, 0)
+    first_delays: tuple[Delay, ...] = ()
+    first_stays: tuple[Delay, ...] = ()
+    sources: tuple[tuple[int, Node], ...] = ()
+    is_followed: bool = False
+    moment_count: int = 1
+
+    @property
+    def delays(self) -> tuple[Delay, ...]:
+        return (*self.first_delays, self.delay) if self.delay else ()
+
+    @property
+    def stays(self) -> tuple[Delay, ...]:
+        return (*self.first_stays, self.stay) if self.stay else ()
 
 
 @dataclass(frozen=True)

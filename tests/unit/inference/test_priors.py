@@ -109,12 +109,12 @@ def test_a_hierarchy_with_bounds_has_scipys_density(kind):
     centre = ss.par(0.3, bounds=[0, 1], name="centre")
     prior = ss.student_t(3, centre, 0.2) if kind == "student_t" else ss.truncnorm(centre, 0.2)
     density = of_shares(prior, bounds=[0, 0.9]).log_density(ss.poisson())
-    assert [each.name for each in density.spreads.groups] == ["disease.x"]
+    assert [each.name for each in density.spreads.groups] == ["ab.x"]
     x = np.array([0.4, -1.0, 0.2, 1.1])
 
     def flat(x):
         values, log_prior, log_jacobian = density.space.transform(x)
-        return (both := jnp.append(values["centre"], values["disease.x"])), (both, log_prior + log_jacobian)
+        return (both := jnp.append(values["centre"], values["ab.x"])), (both, log_prior + log_jacobian)
 
     slopes, (values, found) = jax.device_get(jax.jit(jax.jacfwd(flat, has_aux=True))(x))
     exact = stats.t(3, values[0], 0.2) if kind == "student_t" else stats.norm(values[0], 0.2)

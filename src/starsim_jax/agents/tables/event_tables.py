@@ -24,13 +24,28 @@ class EventWriter(RouteWriter):
     def _called(self, name: str) -> int:
         return self.kept(("called", name), self.set_words, True)
 
+    def _chains(self, index: int) -> list[list[int]]:
+        """Each way on from a report, as the later reports with their shares. The first way goes no further."""
+        return [[]] + [
+            [self._place("report", later), self._value(share), *rest]
+            for later, report in enumerate(self.plan.reports)
+            for source, share in report.sources
+            if source == index
+            for rest in self._chains(later)
+        ]
+
     def _end(self, end: AgentDestination, label: str) -> int:
         reports = [
             each
             for index, report in enumerate(self.plan.reports)
             for flow, weight in _merged(report.flows).items()
             if flow == end.flow
-            for each in (self._place("report", index), *self._factor("weight", factor_of(report.name, weight)).values())
+            for chain in self._chains(index)
+            for each in (
+                self._place("report", index),
+                *self._factor("weight", factor_of(report.name, weight)).values(),
+                self._list(chain),
+            )
         ]
         updates = [self._column_update(update) for flow, update in self.plan.agent_columns.updates if flow == end.flow]
         calls = [self._called(name) for flow, name in self.plan.agent_columns.calls if flow == end.flow]

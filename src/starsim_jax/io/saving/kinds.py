@@ -28,6 +28,7 @@ from ...model import (
     edges,
     expressions,
     families,
+    fit_families,
     histories,
     likelihoods,
     mixing,
@@ -124,6 +125,7 @@ PIECES: dict[str, Any] = {
     "Unit": units.Unit,
     "Distribution": distributions.Distribution,
     "Column": distributions.Column,
+    "Foreign": distributions.Foreign,
     "States": transitions.States,
     "Count": transitions.Count,
     "Parents": transitions.Parents,
@@ -191,7 +193,7 @@ def fields_of(piece: str) -> tuple[str, ...]:
 def constants() -> dict[str, Any]:
     """The objects that are known by identity: the library's own, and functions that only do arithmetic."""
     ufuncs = [name for name, each in vars(np).items() if isinstance(each, np.ufunc) and hasattr(jnp, name)]
-    special = jax.scipy.special
+    special, kinds = jax.scipy.special, (*vars(families).values(), *vars(fit_families).values())
     return {
         **{f"ss.{end}": end for end in (transitions.unborn, transitions.dead, transitions.outside, transitions.stay)},
         "ss.exact": likelihoods.exact,
@@ -201,7 +203,7 @@ def constants() -> dict[str, Any]:
         "zero": expressions.ZERO,
         "one": expressions.ONE,
         "every step": schedules.EVERY_STEP,
-        **{f"family.{x.name}": x for x in vars(families).values() if isinstance(x, type) and hasattr(x, "name")},
+        **{f"family.{x.name}": x for x in kinds if isinstance(x, type) and hasattr(x, "name")},
         **{f"operator.{name}": getattr(operator, name) for name in _OPERATORS},
         **{f"{x.__name__}.{name}": getattr(x, name) for x in (np, jnp) for name in (*ufuncs, *_ARRAY_FUNCTIONS)},
         **{f"jax.nn.{name}": getattr(jax.nn, name) for name in ("sigmoid", "softplus", "relu", "softmax")},

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import CapabilityError, refuse, use_of_earlier_work
 from ...model import expressions, families
+from ...model.delay_sums import delays_in
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
 from ...model.units import Quantity, time_power
@@ -38,6 +39,11 @@ def scaled_distribution(compiler: Compiler, expr: Expr) -> tuple[Distribution | 
     if isinstance(expr, Quantity):
         distribution, scale = scaled_distribution(compiler, expr.value)
         return distribution, scale * static(expr.unit.factor(compiler.context.timeline.unit))
+    if len(delays_in(expr)) > 1:
+        raise ValueError(
+            f"The {compiler.slot} must be one distribution, and is a sum, which only delay= and dur= of ss.outcome "
+            "take. For one stay after another, declare a state for each. For a sum of rates, give rate=."
+        )
     parts = factors(expr)
     random = [(part, power) for part, power in parts if part.holds(Distribution)]
     if len(random) > 1 or random[0][0] is expr or random[0][1] < 0:

@@ -17,7 +17,11 @@ from ..transitions.flow_collector import FlowCollector
 
 
 class ReadoutBuilder:
-    """`reported` holds the node of each event's and outcome's result, and `axes` its dimensions."""
+    """`reported` holds the node of each event's and outcome's result, and `axes` its dimensions.
+
+    `followed` has the outcomes that others follow in a chain, by module, name and whether they are drawn. For agents'
+    draws it has their positions in `reports`, and otherwise in `outcomes`.
+    """
 
     def __init__(self, flows: FlowCollector) -> None:
         self.context, self.counted, self.flows = flows.context, flows.counted, flows.flows
@@ -28,6 +32,7 @@ class ReadoutBuilder:
         self.reports: list[Report] = []
         self.censuses: list[Factor] = []
         self.reported: dict[tuple[str, str], Node] = {}
+        self.followed: dict[tuple[str, str, bool], int] = {}
 
     def counter(self, rate: Node, shape: tuple[int, ...]) -> int:
         if rate.shape != shape:

@@ -11,6 +11,7 @@ import numpy as np
 from ...backend.arrays import as_floats, namespace
 from ...model.bins import Bins
 from ...model.conditions import Comparison, Coordinate
+from ...model.delay_sums import delays_in
 from ...model.disease import is_result
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import ByNetwork, Expr, Number, Op, factors, product
@@ -188,6 +189,10 @@ class _Namer:
                 return ByNetwork(names, tuple(map(self._claim, values, parts)))
             case Distribution():
                 return self._distribution(expr, claim)
+            case Op("+") if self.slot.role in ("delay", "dur") and len(delays := delays_in(expr)) > 1:
+                claim.require_no_bounds()
+                parts = (self._claim(each, claim.part(str(number))) for number, each in enumerate(delays, 1))
+                return functools.reduce(functools.partial(Op, "+"), parts)
             case PerAct(levels):
                 ways = [claim] if len(levels) == 1 else [claim.part("m2f"), claim.part("f2m")]
                 return PerAct(tuple(map(self._claim, levels, ways)))
