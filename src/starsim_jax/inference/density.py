@@ -105,20 +105,27 @@ class LogDensity(Posterior):
         return self.model.at_same_R0(self.of_model(values))()
 
     def expected(
-        self, values: Mapping[str, Value], comparisons: list[DataComparison] | None = None, last_step: Value = None
+        self,
+        values: Mapping[str, Value],
+        comparisons: list[DataComparison] | None = None,
+        passed: Observations | None = None,
     ) -> list[Value]:
-        """The model's value for each observation, by a run that works out no more than the data read."""
+        """The model's value for each observation, by a run that works out no more than the data read.
+
+        The run takes any last step and dates that are `passed`.
+        """
         edges: dict[str, np.ndarray] = {}
         for each in (comparisons := comparisons or self.comparisons):
             name, own = each.readout.full_name, each.aligned.observed.sampler.edges()
             edges[name] = np.union1d(edges.get(name, own), own)
         model = dataclasses.replace(self.model, program=read_over(self.model.program, edges))
         model = model.at_same_R0(self.of_model(values))
-        results = model() if last_step is None else run_up_to(model, last_step)
+        last_step, dates = (passed.last_step, passed.dates) if passed else (None, ())
+        results = run_up_to(model, last_step, dates) if dates or last_step is not None else model()
         return [each.aligned.observed.expected(results) for each in comparisons]
 
     def likelihood_of_run(self, values: Mapping[str, Value], observations: Observations) -> Value:
-        expected = self.expected(values, [each.comparison for each in self.padding], observations.last_step)
+        expected = self.expected(values, [each.comparison for each in self.padding], observations)
         every = self.space.declared | dict(values)
         total = sum(
             observations.weights[i]

@@ -53,7 +53,7 @@ class Horizon:
     def observations(self, own: Observations) -> Observations:
         if not self._is_longer:
             return own
-        longer = Observations.of(own.observed, own.weights, self.density.padding)
+        longer = Observations.of(own.observed, own.weights, self.density.padding, self.density.observations.dates)
         return replace(longer, last_step=self._last_step, is_own=self.is_own)
 
     def widened(self, x: Value) -> Value:

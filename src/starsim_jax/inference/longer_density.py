@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..model.expressions import Number
+from ..model.timeline import Timeline
 from ..model.units import DAYS_IN, Quantity, Unit
 from ..program.lengthening import begins_with, can_stand_still, only_goes_on
 from .density import LogDensity
@@ -17,14 +18,17 @@ _PERIODS = 6
 _MOST_NUMBERS = 300
 
 
-def _horizon(density: LogDensity) -> Quantity:
-    """The next of some evenly spaced times after the stop, as a duration."""
-    timeline = density.model.program.timeline
-    gaps = [np.diff(np.unique(each.aligned.observed.times)) for each in density.comparisons]
-    spacing = min((float(np.median(each)) for each in gaps if len(each)), default=0.0)
+def horizon_after(timeline: Timeline, spacing: float = 0.0) -> Quantity:
+    """The next of some evenly spaced times after the stop, as a duration. `spacing` is that of any observations."""
     period = max(round(max(DAYS_IN["week"] / DAYS_IN[timeline.unit], spacing) / timeline.dt), 1)
     apart = period * (_PERIODS if timeline.steps >= 2 * _PERIODS * period else _PERIODS // 2)
     return Quantity(Number((timeline.steps // apart + 1) * apart * timeline.dt), Unit("duration", timeline.unit))
+
+
+def _horizon(density: LogDensity) -> Quantity:
+    gaps = [np.diff(np.unique(each.aligned.observed.times)) for each in density.comparisons]
+    spacing = min((float(np.median(each)) for each in gaps if len(each)), default=0.0)
+    return horizon_after(density.model.program.timeline, spacing)
 
 
 def longer_density(density: LogDensity, remade: Callable[[Quantity], LogDensity]) -> LogDensity | None:

@@ -103,8 +103,8 @@ class Padded:
 class Observations:
     """For each comparison, its cells and its weight. Compiled code takes these as arguments.
 
-    The values that are not fitted are compiled in, which makes a gradient faster. For a `Horizon`, the run ends
-    at `last_step`, and `is_own` marks the elements of the vector that count.
+    The values that are not fitted are compiled in, which makes a gradient faster, but for an ODE's `date_tables`.
+    For a `Horizon`, the run ends at `last_step`, and `is_own` marks the elements of the vector that count.
     """
 
     cells: tuple[Value, ...]
@@ -113,13 +113,16 @@ class Observations:
     last_step: Int[Value, ""] | None = None
     is_own: Bool[Value, " size"] | None = None
     reports: tuple[ReportArrays | None, ...] = ()
+    dates: tuple[Value, ...] = ()
 
     @classmethod
-    def of(cls, observed: Sequence[Value], weights: Value, padding: Sequence[Padded]) -> Observations:
+    def of(
+        cls, observed: Sequence[Value], weights: Value, padding: Sequence[Padded], dates: tuple[Value, ...] = ()
+    ) -> Observations:
         cells = tuple(each.cells(x) for each, x in zip(padding, observed, strict=True))
         places = tuple(None if each.places is None else each.places.tobytes() for each in padding)
         reports = tuple(each.comparison.incomplete and each.comparison.incomplete.arrays for each in padding)
-        return cls(cells, weights, places, reports=reports)
+        return cls(cells, weights, places, reports=reports, dates=dates)
 
     @property
     def observed(self) -> tuple[Value, ...]:

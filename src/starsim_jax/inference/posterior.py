@@ -13,7 +13,9 @@ from ..backend.arrays import Value
 from ..backend.devices import default_device
 from ..ensembles.executables import SharedJit
 from ..errors import CapabilityError
+from ..program.date_tables import date_tables
 from ..program.names import FitOnlyName, resolve, short_names
+from ..program.nodes import evaluate
 from ..results.results import Results
 from ..solvers.model import Model
 from .comparison import DataComparison
@@ -41,7 +43,8 @@ class Posterior:
         self.padding = [Padded(each) if model.solver.is_random else Padded.of(each, timeline) for each in comparisons]
         weights = np.array([each.weight for each in comparisons], float)
         observed = [each.aligned.observed.values for each in comparisons]
-        self.observations = Observations.of(observed, weights, self.padding)
+        dates = () if model.solver.is_random else tuple(evaluate(each, {}) for each in date_tables(model.program))
+        self.observations = Observations.of(observed, weights, self.padding, dates)
         self.devices = (default_device(),)
         self._made: dict[Hashable, Any] = {}
 
@@ -73,7 +76,7 @@ class Posterior:
         """The posterior for other values in the same cells of the data."""
         other = copy.copy(self)
         values = [np.asarray(each, float) for each in observed]
-        other.observations = Observations.of(values, self.observations.weights, self.padding)
+        other.observations = Observations.of(values, self.observations.weights, self.padding, self.observations.dates)
         return other
 
     @property

@@ -23,8 +23,8 @@ from ..results.results import Results
 from ..solvers.model import run_size
 from .checks.predictive import plot_fit
 from .fit_target import Fittable
+from .longer_runs import whole_runs
 from .posterior import Posterior
-from .runner import Runner
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -229,7 +229,7 @@ def free_runs(sim: Fittable, values: Values, keys: np.ndarray) -> Results:
     """A run from the start for each of the values and keys."""
     require_memory(2 * len(keys) * run_size(sim.declared_model), f"{len(keys):,} runs", "Ask for fewer, with draws=")
     with workers("runs", len(keys), sim.verbose and sim.declared_model.solver.has_agents) as pool:
-        results = Runner(sim)(values, keys, pool).results
+        results = whole_runs(sim, values, keys, pool)
     warn_of_failures(sim, results)
     return results
 

@@ -1,6 +1,6 @@
 """Whole runs of any sim at many values, each with a key of its own."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,17 +8,17 @@ import numpy as np
 from ..backend.workers import Workers
 from ..ensembles.batching import Job, threads_for
 from ..ensembles.jobs import BaseJob, Runs
+from ..ensembles.keep import Keep
 from ..ensembles.placement import placed
 from ..ensembles.scripted import ScriptedJob
-from ..results.results import Results
 from .fit_target import Fittable, parameters_in_code
 from .posterior import Posterior
 
 
 class Runner:
-    """Runs a sim at many values. It keeps what `keep` returns of each run, or by default its results."""
+    """Runs a sim at many values. It keeps what `keep` returns of each run, or names; by default, all its results."""
 
-    def __init__(self, sim: Fittable, keep: Callable[[Results], Any] | None = None, devices: Any = None) -> None:
+    def __init__(self, sim: Fittable, keep: Keep = None, devices: Any = None) -> None:
         self.sim, self.model, self.keep = sim, sim.declared_model, keep
         self.placement = placed(self.model.solver, bool(sim.lowered.python_parts), devices)
         # The last job, by the shapes that it is for. A search makes thousands alike.

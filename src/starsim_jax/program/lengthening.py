@@ -45,6 +45,25 @@ def _changes_at(time: float, program: Program, results: Container[str]) -> int:
     return sum(bool(np.any(abs(evaluate(each, {}) - time) <= ON_POINT * program.timeline.dt)) for each in knots)
 
 
+def held_to_stop(program: Program) -> set[str]:
+    """The results that change in steps, and at the stop are as they were at the time point before.
+
+    A walk's value is one. In a longer run, it may take its next step just there.
+    """
+    timeline = program.timeline
+
+    def is_held(node: Node) -> bool:
+        if node.op != "piece":
+            return node.varies <= Varies.IN_STEPS and not node.operation.is_set_in_run
+        if node.args[0].op != "static":
+            return False
+        ahead = (timeline.stop - evaluate(node.args[0], {})) / timeline.dt + ON_POINT
+        return not np.any((ahead >= 0) & (ahead < 1))
+
+    values = (each for each in program.stepped.readouts if each.kind == "value")
+    return {each.full_name for each in values if all(map(is_held, walk(nodes_in(each))))}
+
+
 def only_goes_on(longer: Program, program: Program, results: Container[str]) -> bool:
     """Whether two programs give the same `results` up to the earlier stop.
 

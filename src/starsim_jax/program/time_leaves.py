@@ -4,18 +4,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..backend.arrays import Value, namespace
+from ..backend.arrays import Value, is_traced, namespace
 from ..model.timeline import ON_POINT, Timeline
 from .nodes import ONE, TIME, Environment, Node, evaluate, operation, piece, static
 from .program import Program
 
 # Up to this many comparisons, counting the times passed is faster than searching for them.
 _COMPARISONS = 100_000
+# Up to this many times are compared one by one, which is no reduction, and so fits in any kernel.
+FEW_KNOTS = 8
 
 
 def passed(knots: Float[Value, " knots"], times: Float[Value, "*times"]) -> Int[Value, "*times"]:
     if namespace(knots, times) is np:
         return np.searchsorted(knots, times, "right")
+    if 0 < knots.size <= FEW_KNOTS and is_traced(knots):
+        return sum((knot <= times).astype(np.int32) for knot in jnp.unstack(knots))
     method = "compare_all" if knots.size * times.size <= _COMPARISONS else "scan"
     return jnp.searchsorted(knots, times, "right", method=method)
 

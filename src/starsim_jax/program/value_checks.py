@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..backend.arrays import Value, namespace
+from .date_tables import passed_dates
 from .leaves import LAST_STEP, count_node
 from .nodes import TIME, Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from .program import Check, Program
@@ -121,13 +122,23 @@ def _at_end(program: Program, env: Environment, node: Node) -> Value:
     return evaluate(node, env | pieces | {TIME: time})
 
 
-def _distinct(node: Node, times: Environment) -> tuple[Environment, Any]:
+def _distinct(program: Program, env: Environment, node: Node, times: Environment) -> tuple[Environment, Any]:
     """The first time in each piece that a node is in, if it changes in steps at known dates; and which those are."""
     pieces = [each for each in walk([node], lambda each: each not in times) if each in times]
-    if not pieces or node.varies > Varies.IN_STEPS or not all(isinstance(times[x], np.ndarray) for x in pieces):
+    dates = {each: x for each in pieces if each.op == "piece" and (x := passed_dates(each, env)) is not None}
+    known = [times[each] for each in pieces if each not in dates]
+    if not pieces or node.varies > Varies.IN_STEPS or not all(isinstance(each, np.ndarray) for each in known):
         return times, slice(None)
-    columns, rows = np.unique([times[each] for each in pieces], return_index=True, axis=1)
-    return dict(zip(pieces, columns, strict=True)), rows
+    rows = np.unique(known, return_index=True, axis=1)[1] if known else np.zeros(1, int)
+    if dates:
+        # Those dates are on time points, and the moments are half a step apart.
+        ahead = jnp.round(2 * (jnp.concatenate([*dates.values()]) - times[TIME][0]) / program.timeline.dt)
+        rows = jnp.concatenate([rows, jnp.clip(ahead, 0, len(times[TIME]) - 1).astype(int)])
+    return {each: _at_rows(times[each], rows) for each in pieces}, rows
+
+
+def _at_rows(column: Value, rows: Any) -> Value:
+    return namespace(column, rows).asarray(column)[rows]
 
 
 def first_failure(program: Program, env: Environment, first: Value, steps: int, counts: Environment) -> Value:
@@ -145,10 +156,10 @@ def first_failure(program: Program, env: Environment, first: Value, steps: int, 
         if node.varies == Varies.NEVER and not reads_run:
             value = evaluate(node, env)
         elif not reads_run:
-            columns, rows = _distinct(node, moments)
+            columns, rows = _distinct(program, env, node, moments)
             value = tabulate(node, env, columns)
             if last is not None:
-                value = where_rows(first + step_of[rows] < last, value, _at_end(program, env, node))
+                value = where_rows(first + _at_rows(step_of, rows) < last, value, _at_end(program, env, node))
         else:
             value = tabulate(node, env, at_times(program, env, ends) | counts)
             if last is not None:

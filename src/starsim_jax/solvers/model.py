@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -23,6 +23,7 @@ from ..errors import SolverError, whole_number
 from ..io.display import Card, Displayed, listed
 from ..model.parameters import fitted_to, plain_value
 from ..model.timeline import Timeline
+from ..program.date_tables import date_tables, without_unread
 from ..program.leaves import LAST_STEP, STOP_FLAG, ties_node
 from ..program.names import FitOnlyName, resolve_parameter, short_names
 from ..program.nodes import Environment
@@ -73,6 +74,8 @@ class Model(eqx.Module, Displayed):
     ties: tuple[Any, ...] = ()
     # The outcomes that are expected values under a gradient, even where the draws are scored.
     undrawn: frozenset[int] = eqx.field(static=True, default=frozenset())
+    # The inner step after which an ODE's whole run stands still, if not its last. Its later results mean nothing.
+    last_step: Array | None = None
 
     # By identity, so that `jax.jit(model)` works.
     __hash__ = object.__hash__
@@ -120,7 +123,7 @@ class Model(eqx.Module, Displayed):
             with on_cpu(solver.is_native):
                 results = interruptibly(_run_parts, program, solver, model.pars, model.constants, model.ties, key)
         else:
-            arguments = program, solver, model.pars, model.constants, model.ties, None, flag
+            arguments = program, solver, model.pars, model.constants, model.ties, None, flag, model.last_step
             results = _run_parts(*arguments) if flag is None else interruptibly(_run_parts, *arguments)
         # These need not pass through the call. Equinox's constructor would add a twentieth to a small run of agents.
         t = _points(program.timeline, jax.dtypes.canonicalize_dtype(float))
@@ -282,12 +285,11 @@ def by_full_name(
     return values
 
 
-def run_size(model: Model) -> int:
-    """About how many numbers the results of one run hold."""
+def run_size(model: Model, names: Container[str] | None = None) -> int:
+    """About how many numbers the results of one run hold, or those with some full names."""
     program = model.program
-    groups = [
-        math.prod(len(program.dimensions[axis]) for axis in each.axes) * len(each.parts) for each in program.readouts
-    ]
+    readouts = (each for each in program.readouts if names is None or each.full_name in names)
+    groups = [math.prod(len(program.dimensions[axis]) for axis in each.axes) * len(each.parts) for each in readouts]
     return (program.timeline.steps + 1) * (sum(groups) + 1) + sum(
         map(np.size, jax.tree.leaves((model.pars, model.constants)))
     )
@@ -315,32 +317,41 @@ def _init_jitted(model: Model, pars: dict[str, Value], key: Value) -> RunState:
     return state
 
 
-def _run(model: Model, key: Value, flag: Value = None, last_step: Value = None) -> tuple[Results, Value]:
-    def run(inputs: tuple[Model, Value, Value, Value], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
-        model, key, flag, last_step = inputs
+def _run(model: Model, key: Value, flag: Value = None, dates: tuple[Value, ...] = ()) -> tuple[Results, Value]:
+    def run(inputs: tuple[Model, Value, Value, Any], forward: bool, is_pathwise: bool) -> tuple[Results, Value]:
+        model, key, flag, dates = inputs
         env, steps = model.env(), model.program.stepped.timeline.declared.steps
-        env |= {node: x for node, x in ((STOP_FLAG, flag), (LAST_STEP, last_step)) if x is not None}
+        env |= {node: x for node, x in ((STOP_FLAG, flag), (LAST_STEP, model.last_step)) if x is not None}
+        env |= dict(zip(date_tables(model.program), dates, strict=True)) if dates else {}
         return take_steps(model, env, initial_state(model, {}, env, key, is_pathwise), 0, steps, forward, is_pathwise)[
             1:
         ]
 
-    return differentiable(model, run, (model, key, flag, last_step))
+    return differentiable(model, run, (model, key, flag, dates))
 
 
-def run_up_to(model: Model, last_step: Value) -> Results:
-    """Within a trace, an ODE's run that stands still after so many inner steps. Its later results mean nothing."""
-    return _run(model, None, None, last_step)[0]
+def run_up_to(model: Model, last_step: Value, dates: tuple[Value, ...] = ()) -> Results:
+    """Within a trace, an ODE's run to a `last_step`, or None. `dates` are the values of its `date_tables`, or none."""
+    constants = without_unread(model.program, model.constants) if dates else model.constants
+    return _run(dataclasses.replace(model, constants=constants, last_step=last_step), None, None, dates)[0]
 
 
 @functools.partial(KeptJit, statics=2)
 def _run_parts(
-    program: Program, solver: Solver, pars: Any, constants: Any, ties: Any, key: Value, flag: Value = None
+    program: Program,
+    solver: Solver,
+    pars: Any,
+    constants: Any,
+    ties: Any,
+    key: Value,
+    flag: Value = None,
+    last_step: Value = None,
 ) -> Any:
     """A whole run, as a function of the model's parts, without the results that the caller already has.
 
     Without the seed, a new one compiles nothing. Each array in or out adds to the time that a short run takes.
     """
-    results = _run(Model(pars, constants, program, solver, 0, ties), key, flag)[0]
+    results = _run(Model(pars, constants, program, solver, 0, ties, last_step=last_step), key, flag)[0]
     return dataclasses.replace(results, t=None, pars={}, constants=())  # type: ignore[arg-type]
 
 

@@ -116,6 +116,18 @@ def test_another_week_compiles_nothing_and_has_only_its_own_steps(compilations):
 
 
 @pytest.mark.slow
+def test_another_date_for_an_intervention_compiles_nothing_and_is_fitted_as_its_own(compilations):
+    for day in (9, 14):
+        compilations.clear()
+        sim = ss.Sim(sir(), interventions=halved(day), data=weekly(4))
+        fit = sim.fit(likelihood=ss.nbinom(n=20), method="lbfgs")
+        found = fit.log_likelihood
+    assert not compilations
+    means = np.asarray(fit.sim.results["infection"].values)[1:].reshape(4, 7).sum(1)
+    assert found == pytest.approx(stats.nbinom.logpmf(COUNTS[:4], 20, 20 / (20 + means)).sum())
+
+
+@pytest.mark.slow
 def test_nuts_draws_from_the_posterior_of_the_sims_own_steps_and_next_week_compiles_nothing(compilations):
     # The data say next to nothing, so the posterior is the prior.
     fit = ss.Sim(walking(), data=weekly(3)).fit(likelihood=ss.normal(std=1e7), method="nuts")

@@ -21,8 +21,9 @@ from ..comparison import DataComparison
 from ..filtering.posterior_filter import Filter
 from ..findings import Findings
 from ..fit_target import Fittable
+from ..longer_runs import kept_of_runs
 from ..projection import DRAWS_TO_RUN, Values, with_longer_walks
-from ..runner import Runner, expected_runner
+from ..runner import expected_runner
 from ..scenario_priors import ScenarioPriors
 from ..scenario_runs import changed_sim, changes_for, filter_for, filtered_runs, require_same_past
 from .forecast import Forecast
@@ -168,11 +169,12 @@ def _runs(
         expected, status = expected_in(results), np.asarray(results.status)
     else:
         past = posterior.expected_in if "interventions" in changes else lambda _: ()
+        names = [each.readout.full_name for each in (posterior.comparisons if "interventions" in changes else futures)]
         with workers("runs", len(keys), sim.verbose and sim.declared_model.solver.has_agents) as pool:
-            runs = Runner(sim, lambda results: (expected_in(results), past(results)))(longer, keys, pool)
-        expected, status, sources = runs.results[0], np.asarray(runs.status), np.arange(len(keys))
+            kept, status = kept_of_runs(sim, lambda x: (expected_in(x), past(x)), names, longer, keys, pool)
+        expected, sources = kept[0], np.arange(len(keys))
         if "interventions" in changes:
-            _require_later(found, values, keys, runs.results[1])
+            _require_later(found, values, keys, kept[1])
     expected = [np.asarray(each, float) for each in expected]
     rows = _sound_runs(sim, status, expected)
     return ExpectedRuns([each[rows] for each in expected], {name: x[sources[rows]] for name, x in values.items()})

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ...backend.arrays import Value, namespace
 from ...model.timeline import ON_POINT, Timeline
+from ...program.date_tables import passed_dates
 from ...program.leaves import LAST_STEP
 from ...program.nodes import Environment, Node, evaluate, walk
 from ...program.outcome_timing import cubic_moments
@@ -55,7 +56,8 @@ def find_segments(program: Program, env: Environment, first: StepNumber, steps: 
     timeline = program.timeline
     pieces = [node for node in walk(program.rates) if node.op == "piece"]
     moving = [node for node in pieces if node.args[0].op != "static"]
-    fixed = {node: evaluate(node.args[0], env) for node in pieces if node not in moving}
+    fixed = {node: evaluate(node.args[0], {}) for node in pieces if node not in moving}
+    dates = {node: times for node in fixed if (times := passed_dates(node, env)) is not None}
     knots = _inside(timeline, fixed.values())
     is_on_point = np.isin(knots, timeline.points)
     points = timeline.start + timeline.dt * (first + np.arange(steps + 1))
@@ -66,7 +68,14 @@ def find_segments(program: Program, env: Environment, first: StepNumber, steps: 
         reach = None
     else:
         start, length, passing, cuts = points[:-1], np.full(steps, timeline.dt), {}, None
-        reach = _reach(np.searchsorted(timeline.points, _barriers(program, fixed)), timeline.steps, first, steps)
+        barriers = [node for node in _uncrossed(program) if node in fixed]
+        known = _inside(timeline, (fixed[node] for node in barriers if node not in dates))
+        reach = _reach(np.searchsorted(timeline.points, known), timeline.steps, first, steps)
+        for date in (
+            () if reach is None else (x for node in barriers if node in dates for x in jnp.unstack(dates[node]))
+        ):
+            ahead = jnp.round((date - start) / timeline.dt)
+            reach = jnp.where(ahead > 0, jnp.minimum(reach, ahead), reach)
     inside = start + namespace(length).maximum(length, ON_POINT * timeline.dt) / 2
     if (last := env.get(LAST_STEP)) is not None:
         # The segments after it have no length, and one step crosses them all.
@@ -74,9 +83,8 @@ def find_segments(program: Program, env: Environment, first: StepNumber, steps: 
         left = last - first - index
         length = jnp.where(left > 0, length, 0.0)
         reach = None if reach is None else jnp.where(left > 0, jnp.minimum(reach, left), steps - index)
-    return Segments(
-        start, length, reach, passing | {node: passed(times, inside) for node, times in fixed.items()}, cuts
-    )
+    passing |= {node: passed(times, inside) for node, times in (fixed | dates).items()}
+    return Segments(start, length, reach, passing, cuts)
 
 
 def _inside(timeline: Timeline, times: Iterable[np.ndarray]) -> np.ndarray:
@@ -84,11 +92,11 @@ def _inside(timeline: Timeline, times: Iterable[np.ndarray]) -> np.ndarray:
     return knots[(knots > timeline.start) & (knots < timeline.stop)]
 
 
-def _barriers(program: Program, knots: Environment) -> np.ndarray:
-    """The times that no step may cross. A flow's moments begin afresh at each point, but can be interpolated."""
+def _uncrossed(program: Program) -> list[Node]:
+    """The pieces whose ends no step may cross. A flow's moments begin afresh at each point, but can be interpolated."""
     moments = cubic_moments(program)
     rates = (*program.movers, *(counter for index, counter in enumerate(program.counters) if index not in moments))
-    return _inside(program.timeline, (knots[node] for node in walk(rates) if node in knots))
+    return [node for node in walk(rates) if node.op == "piece"]
 
 
 def _reach(knots: np.ndarray, total: int, first: Value, steps: int) -> Value | None:
