@@ -34,6 +34,8 @@ def read_keep(program: Program, keep: Any) -> Keep:
         raise TypeError(f"keep= takes the names of results, or a function of one run's results, not {keep!r}.")
     if any(name.rpartition(".")[2] == "Rt" for name in names):
         raise ValueError("Rt is worked out from every state. Keep it with a function: keep=lambda r: r['Rt'].values.")
+    if any(name.rpartition(".")[2] == "growth_rate" and not is_among(name, _keepable(program)) for name in names):
+        raise ValueError("growth_rate is worked out from the infected states. Keep those, and then read it.")
     return tuple(sorted({resolve(name, _keepable(program), "result") for name in names}))
 
 

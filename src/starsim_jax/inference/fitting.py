@@ -17,11 +17,13 @@ from ..io.csv_frames import guarded_frame
 from ..io.display import Card, Displayed, not_echoed
 from ..io.exporting import write_csv
 from ..model.distributions import whole_number
+from ..solvers.model import Model
 from . import report
 from .checks.fit_export import to_arviz, to_df, to_xarray
 from .checks.laplace import Laplace, laplace
 from .checks.profile import Profile, profile
 from .density import LogDensity
+from .drawn_models import models_of
 from .findings import Findings
 from .fit_target import Fittable
 from .forecasting.future_draws import USUAL_FORECAST_DRAWS, forecasts_of
@@ -31,6 +33,7 @@ from .methods.placing import plan
 from .preparing import FitArguments, Prepared, prepared, refuse_unused
 from .projection import DRAWS_TO_RUN, Projections
 from .scenario_runs import projections_of
+from .scenario_values import named_scenarios
 from .updating import carried_over, with_newer_data
 
 if TYPE_CHECKING:
@@ -291,7 +294,12 @@ class Fit(Displayed):
     @_on_own_devices
     @waiting("Projecting")
     def project(
-        self, stop: Any = None, draws: int | None = None, interventions: Any = None, conditioned: bool | None = None
+        self,
+        stop: Any = None,
+        draws: int | None = None,
+        interventions: Any = None,
+        conditioned: bool | None = None,
+        pars: Any = None,
     ) -> Any:
         """Run the fitted model from the start into the future, under one scenario or several.
 
@@ -305,6 +313,8 @@ class Fit(Displayed):
                 A parameter of theirs that has a prior, or two bounds, is drawn anew for each run.
             conditioned: Whether a stochastic fit's runs agree with the data before they go on freely. By default
                 they do where the method allows it. With False, they are free from the start.
+            pars: Other values or priors, by name; or a dict of such dicts, by scenario. They hold from the start, so
+                any that would change the fitted series while there are data need `conditioned=False`.
 
         Returns:
             An `ss.fit.Projection`; or, for a dict of scenarios, `ss.fit.Projections`.
@@ -316,17 +326,41 @@ class Fit(Displayed):
             (101,)
         """
         count = DRAWS_TO_RUN if draws is None else whole_number(draws, "draws=")
-        found, drawn = self._found, None
+        found, drawn, scenarios = self._found, None, named_scenarios(interventions, pars)
         if draws and count > 1 and self.samples is None and isinstance(found.posterior, LogDensity):
             drawn = functools.partial(self._drawn_about, count)
         elif draws and self.method == "laplace" and count > found.outcome.x.shape[1]:
             found = self._drawn_about(count)
-        if not isinstance(interventions, Mapping):
-            return projections_of(found, stop, count, [interventions], conditioned, drawn)[0]
-        if not interventions or None in interventions:
-            raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
-        projections = projections_of(found, stop, count, list(interventions.values()), conditioned, drawn)
-        return Projections(dict(zip(interventions, projections, strict=True)))
+        further, values = zip(*scenarios.values(), strict=True)
+        projections = projections_of(found, stop, count, further, conditioned, drawn, values)
+        return projections[0] if None in scenarios else Projections(dict(zip(scenarios, projections, strict=True)))
+
+    @checked_options("fit.models")
+    @_on_own_devices
+    def models(self, draws: int = 100, stop: Any = None, interventions: Any = None) -> Model:
+        """The model at draws from the posterior, with a leading axis of draws, for `jax.vmap` and `jax.grad`.
+
+        Each draw's trends go on to `stop` by their own law. The best point of an ODE first gets a posterior, by
+        `method='laplace'`. Calling the result runs every draw, with any values given in place of its own.
+
+        Args:
+            draws: The number of draws, or all of a sampler's if it has fewer.
+            stop: The time to run to. By default, the sim's own.
+            interventions: Further interventions. A parameter of theirs that has a prior, or two bounds, is drawn too.
+
+        Returns:
+            An `ss.Model`, each of whose arrays has that axis.
+
+        Examples:
+            >>> data = dict(day=[7, 14, 21, 28], infection=[440, 1510, 2820, 2480])
+            >>> fit = ss.Sim(ss.SIR(), data=data).fit(pars=dict(beta=[0, 2]), likelihood=ss.poisson())
+            >>> fit.models(20, stop=100)()["I"].values.shape
+            (20, 101)
+        """
+        count, found = whole_number(draws, "draws="), self._found
+        if self.method == "laplace" or (self.samples is None and isinstance(found.posterior, LogDensity)):
+            found = self._by_laplace(count)._found
+        return models_of(found, count, stop, interventions)
 
     @checked_options("fit.forecast")
     @_on_own_devices

@@ -1,6 +1,6 @@
 """The parameters that a projection's further interventions bring, which the fit knows nothing of."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from .fit_target import Fittable, parameters_in_code
 from .parameter_space import Space, Unknown
 from .prior_draws import from_prior
 from .projection import Values
+
+# What addresses the draws of the scenarios' own parameters, apart from any of a method's.
+SCENARIOS = 2**31
 
 
 class ScenarioPriors:
@@ -17,9 +20,13 @@ class ScenarioPriors:
         fitted: The fit's own parameters.
         sims: The sim of each scenario.
         rng: The source of the draws.
+        replaced: For each sim, the parameters that its scenario declares anew, whether or not they were fitted.
     """
 
-    def __init__(self, fitted: Space, sims: Sequence[Fittable], rng: np.random.Generator) -> None:
+    def __init__(
+        self, fitted: Space, sims: Sequence[Fittable], rng: np.random.Generator, replaced: Sequence[Container[str]] = ()
+    ) -> None:
+        self._replaced = dict(zip(sims, replaced, strict=False))
         self._fitted, self._rng, self._draws = fitted, rng, dict[Hashable, np.ndarray]()
         self._spaces = {sim: self._space(sim) for sim in sims}
 
@@ -27,6 +34,7 @@ class ScenarioPriors:
         """Its unknowns are the new parameters, after those of their priors."""
         every = Space(sim.lowered, {}, {}, parameters_in_code(sim))
         taken = {*self._fitted.pars, *(every.names[par] for par in self._fitted.names if par in every.names)}
+        taken = {name for name in taken if name not in self._replaced.get(sim, ())}
         new = [name for name, par in every.pars.items() if name not in taken and par.is_fitted]
         return Space(sim.lowered, {}, dict.fromkeys(new), parameters_in_code(sim)) if new else every
 
@@ -57,7 +65,7 @@ class ScenarioPriors:
         for each in self._uncertain(sim):
             # A parameter that was written inline is made again for each sim, but keeps its name and its prior.
             own = each.name, each.par.prior, each.low.tobytes(), each.high.tobytes()
-            keys = declared.get(each.name, each.par), own
+            keys = (own,) if each.name in self._replaced.get(sim, ()) else (declared.get(each.name, each.par), own)
             found = next((self._draws[key] for key in keys if key in self._draws), None)
             drawn[each.name] = from_prior(space, each, values | drawn, self._rng, count) if found is None else found
             self._draws |= dict.fromkeys(keys, drawn[each.name])

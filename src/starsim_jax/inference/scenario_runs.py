@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from ..backend.native.shared import interruptibly
 from ..backend.random_keys import random_keys
 from ..errors import CapabilityError, FitWarning, SolverError
+from ..model.parameters import Par
 from ..options import require_memory
 from ..results.results import Results
 from ..solvers.model import run_size
@@ -20,7 +21,8 @@ from .findings import Findings
 from .fit_target import Fittable, posterior_of
 from .methods.method_base import workers_for
 from .projection import Projection, Values, free_runs, warn_of_failures, with_longer_walks
-from .scenario_priors import ScenarioPriors
+from .scenario_priors import SCENARIOS, ScenarioPriors
+from .scenario_values import declarations, require_same_fit
 
 # The paths at a best point come from several passes, since those of one share their early ancestors.
 _PASSES_FOR_PATHS = 10
@@ -28,8 +30,6 @@ _PASSES_FOR_PATHS = 10
 _COMPARED = 8
 # A pass in which no particle explains the data is made again with another key, up to this many times in all.
 _ATTEMPTS = 20
-# What addresses the draws of the scenarios' own parameters, apart from any of a method's.
-_SCENARIOS = 2**31
 
 
 def projections_of(
@@ -39,17 +39,24 @@ def projections_of(
     scenarios: Sequence[Any],
     conditioned: bool | None,
     drawn: Callable[[], Findings] | None = None,
+    pars: Sequence[Mapping[str, Any]] = (),
 ) -> list[Projection]:
     """A projection for each of the `scenarios`, which are further interventions or None. Their runs are paired.
 
     `drawn` gives draws about a best point, which are run in its place if nothing else would make the runs differ.
+    `pars` has each scenario's other values and priors.
     """
     changes = [changes_for(found.method.sim, stop, each) for each in scenarios]
-    sims = [changed_sim(found.method.sim, each) for each in changes]
-    priors = ScenarioPriors(found.posterior.space, sims, found.method.rng(_SCENARIOS))
+    bases = [changed_sim(found.method.sim, each) for each in changes]
+    replaced = declarations(bases, pars or [{}] * len(bases))
+    sims = [changed_sim(base, {"pars": own} if own else {}) for base, own in zip(bases, replaced, strict=True)]
+    priors = ScenarioPriors(found.posterior.space, sims, found.method.rng(SCENARIOS), replaced)
     if drawn and not priors.are_drawn:
-        return projections_of(drawn(), stop, count, scenarios, conditioned)
-    return [_projection(found, sim, each, priors, count, conditioned) for sim, each in zip(sims, changes, strict=True)]
+        return projections_of(drawn(), stop, count, scenarios, conditioned, None, pars)
+    return [
+        _projection(found, *each, priors, count, conditioned)
+        for each in zip(bases, sims, changes, replaced, strict=True)
+    ]
 
 
 def changed_sim(sim: Fittable, changes: dict[str, Any]) -> Fittable:
@@ -60,31 +67,45 @@ def changed_sim(sim: Fittable, changes: dict[str, Any]) -> Fittable:
 
 def _projection(
     found: Findings,
+    base: Fittable,
     sim: Fittable,
     changes: dict[str, Any],
+    replaced: dict[str, Par],
     priors: ScenarioPriors,
     count: int,
     conditioned: bool | None,
 ) -> Projection:
+    """`sim` is the scenario's, and `base` the same before any parameters were `replaced`."""
     method, posterior, particles = found.method, found.posterior, found.outcome.particles
     is_one_point = found.samples is None and not priors.are_drawn
-    if is_one_point and isinstance(posterior, LogDensity):
+    is_one_run = is_one_point and isinstance(posterior, LogDensity)
+    if is_one_run and not replaced:
         results = (found.run(priors.names_in(sim), **changes) if changes else found.sim).results
         return Projection(results, posterior, found.values, method.seed)
-    if conditioned:
+    if conditioned and not is_one_run:
         method.require_conditioning()
     conditioned, rng = conditioned is None or conditioned, np.random.default_rng(method.seed)
     fitted = Filter.of(posterior, particles) if conditioned and particles else None
-    values, keys = found.draws(min(count, _PASSES_FOR_PATHS) if fitted and is_one_point else count)
+    values, keys = found.draws(1 if is_one_run else min(count, _PASSES_FOR_PATHS) if fitted and is_one_point else count)
     longer = with_longer_walks(sim, priors.renamed(sim, values), rng if found.samples else None)
-    drawn = priors.draw(sim, longer)
-    longer |= drawn
+    fixed = {
+        name: np.broadcast_to(x, (len(next(iter(values.values()))), *np.shape(x)))
+        for name, x in sim.lowered.values.items()
+        if name in replaced
+    }
+    drawn = fixed | priors.draw(sim, longer | fixed)
+    before, longer = longer | {name: x for name, x in drawn.items() if name not in replaced}, longer | drawn
     keys = random_keys(rng, len(next(iter(values.values())))) if keys is None or not conditioned else keys
+    if replaced and conditioned:
+        require_same_fit(posterior, [(base, before), (sim, longer)], keys, list(replaced))
     if fitted is None:
-        return Projection(free_runs(sim, longer, keys), posterior, values, method.seed, drawn)
-    particle_filter = filter_for(sim, fitted) if changes else fitted
+        results, own = free_runs(sim, longer, keys), {name: drawn.get(name, x) for name, x in values.items()}
+        if is_one_run:
+            results, own, drawn = jax.tree.map(lambda each: each[0], (results, own, drawn))
+        return Projection(results, posterior, own, method.seed, drawn)
+    particle_filter = filter_for(sim, fitted) if changes or replaced else fitted
     paths = 1 if found.samples else math.ceil(count / len(keys))
-    if "interventions" in changes:
+    if "interventions" in changes or replaced:
         require_same_past(fitted, values, particle_filter, longer, keys, paths)
     results, sources = filtered_runs(sim, particle_filter, longer, keys, paths)
     results, sources = jax.tree.map(lambda each: each[:count], (results, sources))

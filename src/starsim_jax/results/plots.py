@@ -137,10 +137,11 @@ def draw_series(axes: Any, results: Results, series: Series, by: str | None = No
         values = np.moveaxis(np.asarray(series.by(by)), -1, 0)[..., first:]
         for index, (level, each) in enumerate(zip(series.dimension(by).labels, values, strict=True)):
             draw_runs(axes, x, each, as_text(f"{by} {level}"), f"C{index}")
-    if series.name.endswith(".Rt") and series.name not in short:
-        axes.axhline(1, color="grey", lw=0.8, ls="--")
+    own = series.name.rpartition(".")[2]
+    if series.name not in short:
+        axes.axhline(float(own == "Rt"), color="grey", lw=0.8, ls="--")
     axes.set_ylabel(unit_label(results, series, timeline.dt))
-    finish(axes, timeline, short.get(series.name, series.name if len(results.program.diseases) > 1 else "Rt"))
+    finish(axes, timeline, short.get(series.name, series.name if len(results.program.diseases) > 1 else own))
 
 
 def plot_results(results: Results, data: Sequence[Aligned], names: Any = None, by: str | None = None) -> Figure:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -20,19 +20,23 @@ from ..io.csv_frames import guarded_frame
 from ..io.display import Card, Displayed, listed
 from ..io.exporting import ToCsv, results_dataset
 from ..program.leaves import count_node, slot_node
-from ..program.names import resolve, short_names
+from ..program.names import is_among, resolve, short_names
 from ..program.nodes import Environment, Node, operation, static
 from ..program.program import Program
 from ..program.reproduction.next_generation import matrix_size, next_generation, with_declared_R0
 from ..program.time_leaves import at_times
 from ..solvers.status import OK
 from . import overview
+from .growth import growth_rate
 from .infection_log import InfectionLog
 from .series import Series
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+# Each disease's series that are worked out when they are asked for.
+ON_REQUEST = ("Rt", "growth_rate")
 
 
 class Results(eqx.Module, Displayed, ToCsv):
@@ -133,7 +137,7 @@ class Results(eqx.Module, Displayed, ToCsv):
         """The names of the series.
 
         Returns:
-            Each full name. Each disease's `Rt` is left out, as it is worked out on request.
+            Each full name. Each disease's `Rt` and `growth_rate` are left out, as they are worked out on request.
 
         Examples:
             >>> ss.Sim(ss.SIR()).run().results.keys()
@@ -150,7 +154,13 @@ class Results(eqx.Module, Displayed, ToCsv):
         if name and any(name == readout.module for readout in program.readouts):
             return DiseaseResults(self, name)  # type: ignore[return-value]
         readouts = {readout.full_name: readout for readout in program.readouts}
-        name = resolve(name, [*readouts, *(f"{disease}.Rt" for disease in diseases)], "result", UnknownResultError)
+        # A user's own result keeps the name growth_rate.
+        requested = ON_REQUEST[:1] if is_among(name, readouts) else ON_REQUEST
+        name = resolve(
+            name, [*readouts, *(f"{x}.{y}" for x in diseases for y in requested)], "result", UnknownResultError
+        )
+        if name not in readouts and name.endswith(".growth_rate"):
+            return self._growth_rate(name)
         needed = [name] if name in readouts else [f"{x.name}.{state}" for x in program.diseases for state in x.states]
         if missing := [each for each in needed if each not in self.arrays]:
             raise UnknownResultError(f"{name} is not available, since keep= left out {', '.join(missing)}.")
@@ -165,6 +175,12 @@ class Results(eqx.Module, Displayed, ToCsv):
         return Series(
             self.t, parts, factors, name, readout.kind, program.timeline, dimensions, readout.formula, readout.levels
         )
+
+    def _growth_rate(self, name: str) -> Series:
+        disease = self.program.diseases[self.program.disease_named(name.partition(".")[0])]
+        if not (states := sorted(disease.infected - disease.environmental)):
+            raise UnknownResultError(f"{name} is that of the number infected, but {disease.name} infects no people.")
+        return growth_rate(name, [self[f"{disease.name}.{disease.states[state]}"] for state in states])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__dataclass_fields__:
@@ -244,14 +260,16 @@ class DiseaseResults(Displayed):
         return self._results.overview_card(f"Results of {self._name}", names=[f"{self._name}.{x}" for x in self.keys()])
 
     def __dir__(self) -> list[str]:
-        return [*self.keys(), "Rt"]
+        return list(dict.fromkeys([*self.keys(), *ON_REQUEST]))
 
     def keys(self) -> list[str]:
         names = (name.partition(".") for name in self._results)
         return [name for module, _, name in names if module == self._name]
 
     def __getitem__(self, name: str) -> Series:
-        if name != "Rt" and all((x.module, x.name) != (self._name, name) for x in self._results.program.readouts):
+        if name not in ON_REQUEST and all(
+            (x.module, x.name) != (self._name, name) for x in self._results.program.readouts
+        ):
             raise UnknownResultError(unknown(f"result of {self._name}:", name, dir(self)))
         return self._results[f"{self._name}.{name}"]
 
@@ -312,20 +330,29 @@ def _Rt(index: int, results: Results) -> tuple[tuple[Value, ...], tuple[Value, .
     disease = program.diseases[index]
     axis = next((axis for axis, dimension in enumerate(program.dimensions) if dimension.is_place), None)
 
-    def at_one_time(row: list[Value]) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+    def eigenvalue(row: list[Value]) -> Value:
+        return next_generation(program, index, env | dict(zip(columns, row, strict=True))).eigenvalue()
+
+    def by_place(row: list[Value]) -> tuple[Value, ...]:
+        assert axis is not None
         now = env | dict(zip(columns, row, strict=True))
         generation = next_generation(program, index, dict(now))
-        if axis is None:
-            return (generation.eigenvalue(),), ()
         cases = (now[count_node(index, state, disease.shape)] for state in disease.infected - disease.environmental)
         infected = jnp.moveaxis(sum(cases, jnp.zeros(disease.shape)), axis, 0).reshape(disease.shape[axis], -1).sum(1)
         # Squared, a count below this would underflow in a gradient.
         infected = jnp.where(infected > jnp.finfo(infected.dtype).tiny ** 0.5, infected, 0.0)
         numbers = generation.by_place(disease.shape, axis)
-        return (infected * numbers, infected, numbers, jnp.ones_like(numbers)), (generation.eigenvalue(),)
+        return infected * numbers, infected, numbers, jnp.ones_like(numbers)
 
-    # Enough times at once to be quick, and few enough that their matrices stay within about 100 MB.
-    batch = max(1, 3_000_000 // max(matrix_size(disease), 1) ** 2)
-    if batch >= len(results.t):
-        return jax.vmap(at_one_time)(list(columns.values()))
-    return jax.lax.map(at_one_time, list(map(jnp.asarray, columns.values())))
+    def at_each_time(function: Callable[[list[Value]], Any]) -> Any:
+        # Enough times at once to be quick, and few enough that their matrices stay within about 100 MB.
+        if 3_000_000 // max(matrix_size(disease), 1) ** 2 >= len(results.t):
+            return jax.vmap(function)(list(columns.values()))
+        return jax.lax.map(function, list(map(jnp.asarray, columns.values())))
+
+    if axis is None:
+        return (at_each_time(eigenvalue),), ()
+    parts = at_each_time(by_place)
+    # The eigenvalue over all places is most of the work, and is read only at times when nobody is infected.
+    is_read = (parts[1].sum(1) == 0).any()
+    return parts, (jax.lax.cond(is_read, lambda: at_each_time(eigenvalue), lambda: jnp.zeros_like(parts[1][:, 0])),)

@@ -116,4 +116,8 @@ def _leaving(compiler: Compiler, dist: Delay, mean: Node, period: float) -> Node
     made = operation("sum", chances * lags, data=(0,)).reshape(groups)
     problem = f"In whole steps, the {what} has {{}} times its mean, as it is too narrow or may be negative. "
     context.require(made / mean, problem + "Give a fixed time, a list, or a shorter every=.", 0.99, 1.01)
+    if dist.family not in (families.Constant, families.Choice):
+        context.remarks.approximate(
+            f"the {what} is taken in whole steps of {period:g} {context.timeline.unit}s (mean kept)"
+        )
     return operation("leaving_by_period", chances, shape=chances.shape)
