@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from builders import A, B, decaying
@@ -21,7 +22,7 @@ def assert_near(draws, grid, weights):
 
 
 def arrivals(rate, seen):
-    places = list("abcdef")[: len(seen)]
+    places = [f"p{index:03}" for index in range(len(seen))]
     data = dict(t=[1] * len(seen), place=places, arrive=seen)
     return ss.Sim(ss.Disease(arrive=ss.outside >> A @ rate), stratify=dict(place=places), data=data)
 
@@ -42,6 +43,35 @@ def test_a_spread_is_integrated_over_under_strong_data_and_weak(noise):
     assert fit.laplace().pars["spread"] == pytest.approx(np.exp(np.log(fit.samples["spread"]).mean()))
 
 
+def test_a_fitted_spread_has_its_whole_tail():
+    """Few counts make a funnel that no normal likelihood does. Each place's rate is integrated out on a grid."""
+    counts, spread = np.array([0, 0, 0, 1, 2, 9]), ss.par(1, prior=ss.expon(mean=1), name="spread")
+    effect = ss.par(0, by="place", prior=ss.normal(0, spread), name="effect")
+    fit = arrivals(ss.apply(jnp.exp, effect), counts).fit(likelihood=ss.poisson(), method="laplace", draws=4000)
+    grid, z = np.linspace(0.005, 15, 1500), np.linspace(-7, 7, 1401)
+    chances = stats.poisson.pmf(counts[:, None, None], np.exp(grid[:, None] * z)) @ stats.norm.pdf(z)
+    weights = np.exp(-grid) * chances.prod(0)
+    mean = np.average(grid, weights=weights)
+    variance, fourth = (np.average((grid - mean) ** power, weights=weights) for power in (2, 4))
+    # The chains go on until they are worth half the draws.
+    errors = np.sqrt(np.array([variance, fourth - variance**2]) / 2000)
+    draws = fit.samples["spread"]
+    assert fit.converged and "short chains" in fit.heading
+    assert (abs(np.array([draws.mean() - mean, draws.var() - variance])) < 3 * errors).all()
+
+
+def test_many_numbers_are_right_and_raise_no_alarm_though_their_weights_are_uneven():
+    counts = np.arange(150) % 3
+    rate = ss.par(1, by="place", prior=ss.gamma(shape=2, scale=1), name="rate")
+    fit = arrivals(rate, counts).fit(likelihood=ss.poisson(), method="laplace")
+    assert fit.converged and fit.pareto_k > 0.7
+    for count in range(3):
+        draws, exact = fit.samples["rate"][0][:, counts == count], stats.gamma(2 + count, scale=0.5)
+        # Fifty independent places, each with 250 effective draws, and a kurtosis of 6 at the most.
+        assert abs(draws.mean() - exact.mean()) < 3 * exact.std() / 12500**0.5
+        assert abs(draws.var() / exact.var() - 1) < 3 * (5 / 12500) ** 0.5
+
+
 def test_a_skewed_posterior_is_drawn_saved_resumed_updated_and_projected(tmp_path, capsys):
     def sim(counts):
         rate = ss.par(1, prior=ss.gamma(shape=1.5, scale=2), name="rate")
@@ -53,7 +83,7 @@ def test_a_skewed_posterior_is_drawn_saved_resumed_updated_and_projected(tmp_pat
 
     fit = sim([0, 1]).fit(likelihood=ss.poisson(), method="laplace")
     assert fit.samples["rate"].shape == (1, 500) and fit.converged and is_gamma(fit.samples["rate"], [0, 1])
-    assert list(fit.summarize()) == ["mean", "sd", "5%", "50%", "95%"] and "Pareto k" in capsys.readouterr().out
+    assert list(fit.summarize()) == ["mean", "sd", "5%", "50%", "95%"] and "Laplace's approx" in capsys.readouterr().out
     ss.save(tmp_path / "fit.ssj", fit)
     more = ss.load(tmp_path / "fit.ssj").resume(draws=300).samples["rate"]
     assert (more[:, :500] == fit.samples["rate"]).all() and is_gamma(more[:, 500:], [0, 1]) and more.size == 800

@@ -34,6 +34,7 @@ from .nelder_mead import NelderMead
 from .nuts import NUTS
 from .optimisers import LBFGS, Optax
 from .pmcmc import PMCMC
+from .short_chains import ChainCheck
 
 METHODS = ("lbfgs", "adam", "nuts", "chees", "laplace", "if2", "pmcmc", "search", "abc")
 _FOR_ANY: dict[str, Any] = {"search": NelderMead, "abc": ABC}
@@ -58,6 +59,7 @@ STATE_TYPES: dict[str, type] = {
     "chees.Ensemble": chees.Ensemble,
     "laplace.State": laplace_draws.LaplaceState,
     "laplace.WeightCheck": laplace_draws.WeightCheck,
+    "laplace.ChainCheck": ChainCheck,
     "laplace.Batch": laplace_draws.LaplaceBatch,
     "pmcmc.Chain": pmcmc.ParticleChain,
     "pmcmc.Proposal": pmcmc.Proposal,

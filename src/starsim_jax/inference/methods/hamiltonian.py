@@ -54,6 +54,26 @@ def deviations(draws: Float[np.ndarray, "chains draws size"]) -> Float[np.ndarra
     return (draws - centres).reshape(-1, draws.shape[2])
 
 
+def correction(positions: np.ndarray, forces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The standard deviations and the directions of the covariance that whitened draws and their gradients suggest.
+
+    It is the geometric mean of the draws' covariance and the inverse of the gradients', as in nutpie.
+    For a normal posterior their errors cancel, so few draws are enough. Both are shrunk towards the
+    identity, which leaves alone the directions that the draws have not seen.
+    """
+    count, size = positions.shape
+    prior = 5 + size / 2
+    spread, slope = ((each.T @ each + prior * np.eye(size)) / (count + prior) for each in (positions, forces))
+    lower = np.linalg.cholesky(slope)
+    values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
+    root = np.linalg.solve(lower.T, vectors * abs(values) ** 0.25)
+    # That is too narrow to travel a curved ridge, so it is widened to the draws where chance would not explain them.
+    widths = np.linalg.solve(root, positions.T).std(1)
+    root *= np.maximum(widths / (1 + 0.7 * np.sqrt(size / count) + size / count / 2), 1)
+    variances, directions = np.linalg.eigh(root @ root.T)
+    return np.sqrt(abs(variances)), directions
+
+
 def _start_near(geometry: Geometry, mode: Mode, best: Mode, rng: np.random.Generator) -> np.ndarray:
     """A point more scattered than the posterior, but not far beyond it, in the coordinates of the `best` mode."""
     loss, offset = geometry.loss(mode.recentring), 2 * mode.root @ rng.standard_normal(geometry.size)

@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from ...backend.arrays import Value
 from ...backend.workers import Workers
+from ...options import options
 from ..density import LogDensity, Loss, numpy_loss
 from ..recentring import Recentring, Scaling
 from .downhill import Point, downhill
@@ -32,6 +33,8 @@ _NEGLIGIBLE = 20
 _LATELY, _SLOW = 10, 0.02
 # One with no curvature to guide it ends once they have gained less than this.
 _LITTLE = 5.0
+# The rows whose coordinates are changed by one call.
+_BATCH = 12
 # New data may favour a distant mode, so an update also starts from the declared values and from a scattered point.
 GUARD_STARTS = 2
 
@@ -113,6 +116,44 @@ class Geometry:
             return (value, pulled) if np.isfinite(value) and np.isfinite(pulled).all() else (np.inf, 0 * y)
 
         return evaluate
+
+    def losses(self, recentring: Recentring | None) -> Callable[[np.ndarray], tuple[np.ndarray, ...]]:
+        """As `loss` is, for rows of `y`, on all the cores; and it gives the space's vectors too."""
+        horizon, placed = self._horizon, jax.device_put(self._horizon.recentring(recentring))
+
+        def changed(y: np.ndarray, gradient: np.ndarray) -> list[np.ndarray]:
+            rows = (horizon.widened(np.resize(each, (_BATCH, self.size)).astype(self.dtype)) for each in (y, gradient))
+            x, log_jacobian, pulled = (np.asarray(each, float)[: len(y)] for each in self._change_rows(placed, *rows))
+            return [horizon.narrowed(x), log_jacobian, horizon.narrowed(pulled)]
+
+        def part(rows: np.ndarray) -> list[tuple[float, np.ndarray]]:
+            self.workers.tick(len(rows))
+            return list(map(self._loss, rows))
+
+        def batch(y: np.ndarray) -> tuple[np.ndarray, ...]:
+            x = changed(y, y)[0] if recentring else y
+            parts = self.workers.map(part, np.array_split(x, min(options.threads(), len(x))))
+            value, gradient = map(np.array, zip(*itertools.chain(*parts), strict=True))
+            if recentring:
+                _, log_jacobian, gradient = changed(y, gradient)
+                value = value - log_jacobian
+            is_finite = np.isfinite(value) & np.isfinite(gradient).all(1)
+            return np.where(is_finite, value, np.inf), np.where(is_finite[:, None], gradient, 0.0), x
+
+        def evaluate(y: np.ndarray) -> tuple[np.ndarray, ...]:
+            batches = (batch(y[start : start + _BATCH]) for start in range(0, len(y), _BATCH))
+            return tuple(map(np.concatenate, zip(*batches, strict=True)))
+
+        return evaluate
+
+    @functools.cached_property
+    def _change_rows(self) -> Any:
+        def pulled(recentring: Recentring, y: Value, gradient: Value) -> Any:
+            return jax.vmap(self._pulled, (None, 0, 0))(recentring, y, gradient)[:3]
+
+        rows = self._horizon.widened(np.zeros((_BATCH, self.size), self.dtype))
+        example = self._horizon.recentring(self._plain), rows, rows
+        return self.density.once("recentring rows", lambda: self.density.jit(pulled).compiler(*example)())
 
     def modes(self, rng: np.random.Generator, most: int = USUAL_STARTS, near: Sequence[np.ndarray] = ()) -> list[Mode]:
         """Up to `most` modes that could hold mass, the greatest first: from the points `near`, or scattered ones."""

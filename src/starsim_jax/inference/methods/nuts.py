@@ -19,7 +19,7 @@ from ..horizon import Horizon
 from ..posterior import Observations
 from .chains import LONGEST_ROUND, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, shortfall
-from .hamiltonian import Coordinates, Hamiltonian, deviations
+from .hamiltonian import Coordinates, Hamiltonian, correction, deviations
 from .leapfrog import GOLDEN, Trail, halving_leapfrog
 from .method_base import MethodResult
 
@@ -61,26 +61,6 @@ class NUTSChain(NamedTuple):
 def _fresh_tuning(steps: np.ndarray) -> DualAveraging:
     logs = np.log(steps)
     return DualAveraging(logs, logs, np.ones_like(logs, np.int32), 0 * logs, logs)
-
-
-def _correction(positions: np.ndarray, forces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The standard deviations and the directions of the covariance that whitened draws and their gradients suggest.
-
-    It is the geometric mean of the draws' covariance and the inverse of the gradients', as in nutpie.
-    For a normal posterior their errors cancel, so few draws are enough. Both are shrunk towards the
-    identity, which leaves alone the directions that the draws have not seen.
-    """
-    count, size = positions.shape
-    prior = 5 + size / 2
-    spread, slope = ((each.T @ each + prior * np.eye(size)) / (count + prior) for each in (positions, forces))
-    lower = np.linalg.cholesky(slope)
-    values, vectors = np.linalg.eigh(lower.T @ spread @ lower)
-    root = np.linalg.solve(lower.T, vectors * abs(values) ** 0.25)
-    # That is too narrow to travel a curved ridge, so it is widened to the draws where chance would not explain them.
-    widths = np.linalg.solve(root, positions.T).std(1)
-    root *= np.maximum(widths / (1 + 0.7 * np.sqrt(size / count) + size / count / 2), 1)
-    variances, directions = np.linalg.eigh(root @ root.T)
-    return np.sqrt(abs(variances)), directions
 
 
 class NUTS(Hamiltonian):
@@ -213,7 +193,7 @@ class NUTS(Hamiltonian):
             # The window began under an earlier release, which kept no gradients.
             return state
         (root, inverse, recentring), draws = state.tuning, state.draws
-        scales, directions = _correction(deviations(draws["x"]) @ inverse.T, deviations(draws["force"]))
+        scales, directions = correction(deviations(draws["x"]) @ inverse.T, deviations(draws["force"]))
         state = self.after_warmup(state)._replace(tuning=self.coordinates(root @ (directions * scales), recentring))
         if not state.windows or abs(np.log(scales)).max() < np.log(_SETTLED):
             return state
