@@ -42,6 +42,7 @@ _CLOUD, _RIDGE_STEPS = 24, 4
 _MOST_SPREAD_ERROR = 0.22
 # The least that a scale is cut to.
 _NARROWEST = 0.5
+_TOO_SLOW = ChainCheck(-1.0, 0, 0.0)
 SEVERAL_MODES = "The posterior has several modes, and these draws are of the greatest alone. Use method='nuts'."
 
 
@@ -194,9 +195,11 @@ class _Sampler:
             return batch
         # The half with the least weight lie where the approximation is worst, and would be slow to leave.
         starts = pilot.only(rows[logs[rows] >= np.median(logs[rows])][:CHAINS])
-        spans = [each.span for each in self.geometry.density.space.unknowns if each.low.size]
-        x, chains = ShortChains(self._at, starts, self.scale, self.rng).draws(count, spans)
-        return LaplaceBatch(x, check, chains=chains)
+        if not (chains := ShortChains(self._at, starts, self.scale, self.rng)).warm_up():
+            points = self._proposed(count)[0]
+            return LaplaceBatch(points.x[self._possible(points)], check, chains=_TOO_SLOW)
+        x, found = chains.draws(count, [each.span for each in self.geometry.density.space.unknowns if each.low.size])
+        return LaplaceBatch(x, check, chains=found)
 
 
 def _effective(logs: np.ndarray) -> float:
@@ -268,6 +271,8 @@ class LaplaceDraws(Method):
         return MethodResult(x, tuple(problems), stats={"pareto_k": shapes, "by_chains": by_chains}, mixing=mixing)
 
     def _doubt_of_chains(self, checks: list[ChainCheck]) -> str | None:
+        if _TOO_SLOW in checks:
+            return "lies on a ridge too thin for short chains to follow"
         if checks and (worst := min(checks)).effective < LEAST_EFFECTIVE:
             name = self.posterior.names[worst.slowest]
             return f"short chains gave only {worst.effective:.0f} effective draws of {name}"

@@ -7,6 +7,7 @@ curvature, which needs a point near the mode, so the two are improved in turn.
 
 import functools
 import itertools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ _LATELY, _SLOW = 10, 0.02
 _LITTLE = 5.0
 # The rows whose coordinates are changed by one call.
 _BATCH = 12
+# The seconds that a gradient must take for threads to gain more than handing over to them costs.
+_WORTH_THREADS = 4e-4
 # New data may favour a distant mode, so an update also starts from the declared values and from a scattered point.
 GUARD_STARTS = 2
 
@@ -75,10 +78,12 @@ class Geometry:
         self._loss, self._plain = numpy_loss(density, priors=True, jacobian=True), self.spreads.plain(self.dtype)
         # A lower mode may make up for some of its depth by its width.
         self._margin = _NEGLIGIBLE + min(self.size, _MANY_NUMBERS)
-        self._horizon = horizon = density.horizon
+        self._quickest, self._horizon = np.inf, (horizon := density.horizon)
         if self._plain:
             example = horizon.recentring(self._plain), *[horizon.widened(np.zeros(self.size, self.dtype))] * 2
-            self._change = density.once("recentring", lambda: density.jit(self._pulled).compiler(*example)())
+            self._change = density.once(
+                "recentring", lambda: density.jit(self._pulled).compiler(*example, is_brief=True)()
+            )
 
     def _pulled(self, recentring: Recentring, y: Value, gradient: Value) -> Any:
         spreads = self._horizon.spreads
@@ -128,11 +133,14 @@ class Geometry:
 
         def part(rows: np.ndarray) -> list[tuple[float, np.ndarray]]:
             self.workers.tick(len(rows))
-            return list(map(self._loss, rows))
+            began, found = time.perf_counter(), list(map(self._loss, rows))
+            self._quickest = min(self._quickest, (time.perf_counter() - began) / len(rows))
+            return found
 
         def batch(y: np.ndarray) -> tuple[np.ndarray, ...]:
             x = changed(y, y)[0] if recentring else y
-            parts = self.workers.map(part, np.array_split(x, min(options.threads(), len(x))))
+            threads = min(options.threads(), len(x)) if self._quickest > _WORTH_THREADS else 1
+            parts = self.workers.map(part, np.array_split(x, threads)) if threads > 1 else [part(x)]
             value, gradient = map(np.array, zip(*itertools.chain(*parts), strict=True))
             if recentring:
                 _, log_jacobian, gradient = changed(y, gradient)
@@ -153,7 +161,9 @@ class Geometry:
 
         rows = self._horizon.widened(np.zeros((_BATCH, self.size), self.dtype))
         example = self._horizon.recentring(self._plain), rows, rows
-        return self.density.once("recentring rows", lambda: self.density.jit(pulled).compiler(*example)())
+        return self.density.once(
+            "recentring rows", lambda: self.density.jit(pulled).compiler(*example, is_brief=True)()
+        )
 
     def modes(self, rng: np.random.Generator, most: int = USUAL_STARTS, near: Sequence[np.ndarray] = ()) -> list[Mode]:
         """Up to `most` modes that could hold mass, the greatest first: from the points `near`, or scattered ones."""

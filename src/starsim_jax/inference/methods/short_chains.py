@@ -19,8 +19,10 @@ CHAINS = 12
 Rows = Float[np.ndarray, "draws size"]
 # The moves in each window of warm-up, and the fewest that are kept of each chain.
 _WINDOWS, _FEWEST_MOVES = (6, 10), 40
-# The effective draws that the chains go on for, as a share of those wanted; and the most moves for each wanted draw.
-_EFFECTIVE, _MOST_PER_DRAW = 0.5, 8
+# The effective draws that the chains go on for, as a share of those wanted.
+_EFFECTIVE = 0.5
+# The most gradients that they may take in warm-up, and after it for each draw that is wanted. NUTS takes about as many.
+_MOST_IN_WARMUP, _MOST_PER_DRAW = 9000, 80
 # The fewest effective draws of any one number. Among many numbers, the least estimate is low by chance.
 LEAST_EFFECTIVE = 100
 # Beyond this many numbers, warm-up has too few draws to learn their correlations.
@@ -29,9 +31,9 @@ _FEW_NUMBERS = 100
 _WIDEST = 8
 # In about a quarter of a turn, a normal posterior forgets both a draw's place and its distance from the mean.
 _LENGTH, _JITTER = 1.7, 0.25
-_TARGET_ACCEPTED, _SHORTEST_STEP, _LONGEST_STEP = 0.8, 0.05, 0.85
+_TARGET_ACCEPTED, _SHORTEST_STEP, _LONGEST_STEP = 0.8, 0.1, 0.85
 # How far the energy may range within a move, and how often its steps may be halved to that end.
-_TOLERANCE, _MOST_HALVINGS = 2.5, 4
+_TOLERANCE, _MOST_HALVINGS = 2.5, 3
 
 
 class Points(NamedTuple):
@@ -69,6 +71,7 @@ class ShortChains:
     def __init__(self, at: Callable[[Rows], Points], points: Points, scale: np.ndarray, rng: np.random.Generator):
         self.at, self.points, self.rng, self.root = at, points, rng, np.diag(scale)
         self.step = min(0.5, 1.5 * len(scale) ** -0.25)
+        self.gradients_left = _MOST_IN_WARMUP
         self.diverged: list[float] = []
 
     def _followed(
@@ -82,6 +85,7 @@ class ShortChains:
         for _ in range(leapfrogs):
             half = momentum[rows] - steps[rows] / 2 * (end.gradient[rows] @ self.root)
             end.put(rows, new := self.at(end.w[rows] + steps[rows] * (half @ self.root.T)))
+            self.gradients_left -= len(rows)
             momentum[rows] = half - steps[rows] / 2 * (new.gradient @ self.root)
             with np.errstate(over="ignore"):
                 energy[rows] = new.loss + (momentum[rows] ** 2).sum(1) / 2
@@ -123,6 +127,8 @@ class ShortChains:
             self.step *= np.exp(gain * (self._move() - _TARGET_ACCEPTED) / np.sqrt(1 + count))
             self.step = float(np.clip(self.step, _SHORTEST_STEP, _LONGEST_STEP))
             trail.append(self.points)
+            if self.gradients_left <= 0:
+                break
         return Points(*(np.stack(each, 1) for each in zip(*trail, strict=True)))
 
     def _learn(self, trail: Points) -> None:
@@ -139,26 +145,33 @@ class ShortChains:
         is_real = widths > 1 + 2 * np.sqrt(len(wide) / len(w))
         self.root[:, wide] = self.root[:, wide] @ (directions * np.where(is_real, widths, 1))
 
+    def warm_up(self) -> bool:
+        """Whether the chains move cheaply enough to be of use."""
+        for moves in _WINDOWS:
+            trail = self._run(moves, 1.5)
+            if self.gradients_left <= 0:
+                return False
+            self._learn(trail)
+        self._run(3, 1.0)
+        return True
+
     def draws(self, count: int, spans: Sequence[slice]) -> tuple[Rows, ChainCheck]:
         """So many of the space's vectors, evenly spaced through the chains. `spans` are those of its parameters."""
-        for moves in _WINDOWS:
-            self._learn(self._run(moves, 1.5))
-        self._run(3, 1.0)
         chains, self.diverged = len(self.points.w), []
         moves = max(math.ceil(count / chains), _FEWEST_MOVES)
-        wanted, most = _EFFECTIVE * chains * moves, _MOST_PER_DRAW * moves
-        x = (trail := self._run(moves, 0)).x
+        self.gradients_left = budget = _MOST_PER_DRAW * chains * moves
+        wanted, x = _EFFECTIVE * chains * moves, (trail := self._run(moves, 0)).x
         while True:
             slowness = 1 / np.maximum(sizes := _effective_sizes(x), 1)
             shortfall = max(LEAST_EFFECTIVE * slowness.max(), *(wanted * slowness[span].mean() for span in spans))
-            # They stop when they have enough, or if even the most moves would be far too few.
-            if not (1 < shortfall < 4 * most / x.shape[1] and x.shape[1] < most):
+            # They stop when they have enough, or if all that they may take would be far too few.
+            if self.gradients_left <= 0 or not 1 < shortfall < 2 * budget / (budget - self.gradients_left):
                 break
-            more = min(math.ceil(x.shape[1] * np.clip(shortfall - 1, 0.25, 1)), most - x.shape[1])
             if shortfall > 2:
                 self._learn(trail)
                 self._run(3, 1.0)
-            x = np.concatenate([x, (trail := self._run(more, 0)).x], 1)
+            trail = self._run(math.ceil(x.shape[1] * np.clip(shortfall - 1, 0.25, 1)), 0)
+            x = np.concatenate([x, trail.x], 1)
         every = x.reshape(-1, x.shape[2])
         chosen = self.rng.permutation(np.linspace(0, len(every) - 1, count).round().astype(int))
         return every[chosen], ChainCheck(float(sizes.min()), int(sizes.argmin()), float(np.mean(self.diverged)))
