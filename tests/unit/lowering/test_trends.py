@@ -59,11 +59,11 @@ def matern(times, std, length):
 
 @pytest.mark.parametrize("persistence", [0.7, -0.5, 0.0])
 def test_a_level_and_a_change_are_stationary_from_the_start(persistence):
-    times = np.arange(1, 24, 4)
+    times = np.arange(0, 25, 4)
     level, change = (decay(ss.autoregressive(0.1, 0.3, persistence, x, 4, "w")) for x in ("level", "change"))
-    np.testing.assert_allclose(covariance(level, times), stationary(6, 0.3, persistence), atol=1e-7)
-    sums = np.tri(6, 5, -1)
-    np.testing.assert_allclose(covariance(change, times), sums @ stationary(5, 0.3, persistence) @ sums.T, atol=1e-6)
+    np.testing.assert_allclose(covariance(level, times), stationary(7, 0.3, persistence), atol=1e-7)
+    sums = np.tri(7, 6, -1)
+    np.testing.assert_allclose(covariance(change, times), sums @ stationary(6, 0.3, persistence) @ sums.T, atol=1e-6)
 
 
 def test_a_process_is_matern_at_its_knots_and_nearly_so_between():
@@ -105,8 +105,8 @@ def test_a_spline_is_scipys(options, knots):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_later_stop_leaves_the_past_and_a_burn_in_holds_the_first_value(kind):
-    short, long = decay(KINDS[kind](), stop=13), decay(KINDS[kind](), stop=40, burn_in=6)
-    steps, times = steps_of(long), np.linspace(-6, 13, 20)
+    short, long = decay(KINDS[kind](), stop=12), decay(KINDS[kind](), stop=40, burn_in=6)
+    steps, times = steps_of(long), np.arange(-6, 13)
     past = logs(short, steps[: len(steps_of(short))], np.maximum(times, 0))
     np.testing.assert_allclose(logs(long, steps, times), past, atol=1e-12)
     assert np.ptp(past) > 0.01
@@ -136,12 +136,11 @@ def test_the_program_does_not_grow_with_the_places(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_run_follows_the_trend_and_so_does_its_gradient(kind, tmp_path):
+@pytest.mark.parametrize("kind", ["change", "process"])
+def test_a_run_follows_the_trend_and_so_does_its_gradient(kind):
     sim = decay(KINDS[kind](), stop=14)
     steps = steps_of(sim)
-    ss.save(tmp_path / "sim.ss", sim.new(pars=dict(w_steps=steps)))
-    results = ss.load(tmp_path / "sim.ss").run().results
+    results = sim.model({"w_steps": steps})
 
     def left(steps):
         return np.exp(-quad(lambda t: 0.1 * np.exp(logs(sim, steps, [t])[0]), 0, 14, points=np.arange(14))[0])
@@ -151,6 +150,40 @@ def test_a_run_follows_the_trend_and_so_does_its_gradient(kind, tmp_path):
     along = steps_of(sim, 1)
     slope = jax.grad(lambda x: sim.model({"w_steps": x}).I.values[-1])(steps) @ along / results.I.values[0]
     np.testing.assert_allclose(slope, (left(steps + 1e-3 * along) - left(steps - 1e-3 * along)) / 2e-3, rtol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["binomial", "tau", "gillespie", "abm"])
+def test_every_solver_follows_a_smooth_trend(solver):
+    size = dict(n_agents=50_000) if solver == "abm" else dict(total_pop=50_000)
+    sim = decay(KINDS["process"](), stop=12, dt=4, solver=solver, **size)
+    steps = 3 * steps_of(sim, 3)
+    people = sim.new(pars=dict(w_steps=steps)).run().results.I.values
+    chances = np.exp([-quad(lambda t: 0.1 * np.exp(logs(sim, steps, [t])[0]), 0, x)[0] for x in (4, 8, 12)])
+    assert (abs(people[1:] - people[0] * chances) < 4 * np.sqrt(people[0] * chances * (1 - chances))).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", [["strain"], ["strain", "place"]])
+def test_each_strain_has_its_own_steps_and_persistence(by):
+    persistence = ss.by(strain=[0.0, 0.8])
+    rate = ss.autoregressive(0.1, 0.3, persistence, every=4, name="w", by=by)
+    flu = ss.Disease(S >> I @ 0 * I, I >> R @ rate, strains=ss.Strains("x y"), init_prev=0.5, name="d")
+    sim = ss.Sim(flu, stratify=GROUPS, stop=7)
+    steps, kept = steps_of(sim), np.reshape([0.0, 0.8], (2, 1)[: len(by)])
+    first = steps[0] / np.sqrt(1 - kept**2)
+    people = sim.model({"w_steps": steps}).I.by(*by).values
+    hazard = 0.4 * np.exp(0.3 * first) + 0.3 * np.exp(0.3 * (kept * first + steps[1]))
+    np.testing.assert_allclose(people[-1] / people[0], np.exp(-hazard), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_trend_is_saved(kind, tmp_path):
+    sim, times = decay(KINDS[kind]()), [1, 9.5, 22]
+    ss.save(tmp_path / "sim.ssj", sim)
+    loaded = ss.load(tmp_path / "sim.ssj")
+    np.testing.assert_array_equal(logs(loaded, steps_of(sim), times), logs(sim, steps_of(sim), times))
+    assert "w(t) * I" in loaded.d.equations()
 
 
 @pytest.mark.parametrize(

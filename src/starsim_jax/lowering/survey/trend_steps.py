@@ -89,6 +89,9 @@ def knots_of(trend: Trend, timeline: Timeline, beyond: int = 0) -> Float[np.ndar
     """The times since the start that bound the pieces of a run, and some `beyond`. The trend is `with_spacing`."""
     listed = trend.knots.value if isinstance(trend, Spline) and isinstance(trend.knots, Number) else np.zeros(1)
     every, span = in_unit(trend.every, timeline.unit, "every="), timeline.stop - timeline.given_start
+    if isinstance(trend, Autoregressive):
+        # A step at the stop itself counts, so that the last time point has the value that a longer run gives it.
+        span += 2 * ON_POINT * max(every, timeline.dt)
     later = max(math.ceil((span - listed[-1]) / every - ON_POINT), 0)
     require_memory(100 * later, f"A {trend.noun} of {max(later - 1, 1):,} steps", "Make every= longer")
     knots = np.append(listed, listed[-1] + every * np.arange(1, later + beyond + 3))
