@@ -19,3 +19,12 @@ def decaying(rate=0.5, most=2, **members):
 def runs(sim, count, **options):
     """The results of some replicates."""
     return ss.parallel(sim, count, **options).results
+
+
+def steady(data, scale=None, **changes):
+    """Ten events a day in x and twenty in y, times a factor with a gamma prior: the Poisson's conjugate."""
+    leaving = A >> B @ 1e-6
+    scale = ss.par(0.3, prior=ss.gamma(shape=2, scale=0.25), name="factor") if scale is None else scale
+    disease = ss.Disease(leaving=leaving, cases=ss.outcome(leaving, scale=scale), name="steady")
+    options = dict(stratify=dict(place=dict(x=1e7, y=2e7)), start="2024-01-06", data=data, verbose=0)
+    return ss.Sim(disease, **options | changes)

@@ -16,7 +16,10 @@ INDEX = ROOT / "docs" / "api.md"
 # Users are handed objects of these classes, and do not make them.
 NOT_CALLED = {
     *(f"ss.{name}" for name in ("Results", "Series", "Model", "Fit", "CapabilityError", "SolverError", "FitWarning")),
-    *(f"ss.fit.{name}" for name in ("Projection", "Projections", "Profile", "Laplace", "Filtered", "Forecast")),
+    *(
+        f"ss.fit.{name}"
+        for name in ("Projection", "Projections", "Profile", "Laplace", "Filtered", "Forecast", "Backtest")
+    ),
     "ss.solvers.Solver",
 }
 

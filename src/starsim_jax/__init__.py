@@ -9,6 +9,7 @@ from .backend.native.loading import compile
 from .ensembles.expectation import expectation
 from .errors import CapabilityError, FitWarning, SolverError
 from .inference.fitting import Fit
+from .inference.forecasting.backtesting import backtest
 from .io.linelist import linelist
 from .io.saving.save_load import load, save
 from .io.simdata import SimData
@@ -127,6 +128,7 @@ __all__ = [
     "apply",
     "attr",
     "autoregressive",
+    "backtest",
     "bernoulli",
     "beta_dist",
     "betabinom",

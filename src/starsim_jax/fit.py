@@ -5,10 +5,12 @@ from .inference.checks.profile import Profile
 from .inference.checks.synthetic import calibration_ranks
 from .inference.filtering.particle_filter import ParticleFilter
 from .inference.filtering.posterior_filter import Filtered
+from .inference.forecasting.backtest import Backtest
 from .inference.forecasting.forecast import Forecast
 from .inference.projection import Projection, Projections
 
 __all__ = [
+    "Backtest",
     "Filtered",
     "Forecast",
     "Laplace",

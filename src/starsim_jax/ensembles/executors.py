@@ -32,12 +32,12 @@ from .result_buffer import Batch
 _MOST_PENDING = 2048
 
 
-def _is_dask(executor: Any) -> bool:
+def is_dask(executor: Any) -> bool:
     return "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client)
 
 
 def check_executor(executor: Any) -> None:
-    if not (isinstance(executor, futures.Executor) or _is_dask(executor)):
+    if not (isinstance(executor, futures.Executor) or is_dask(executor)):
         raise TypeError(f"executor= takes a concurrent.futures executor or a Dask Client, not {executor!r}.")
     if isinstance(executor, futures.ProcessPoolExecutor):
         context = getattr(executor, "_mp_context", None)
@@ -75,7 +75,7 @@ def _task_submitter(
         if is_local or requests[0].devices is None:
             LOCAL_JOBS[payload.token] = jobs
             stack.callback(LOCAL_JOBS.pop, payload.token)
-        if _is_dask(executor):
+        if is_dask(executor):
             # Unlike scattered data, a task's result is made again if the workers that held it are lost.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
@@ -106,14 +106,14 @@ def run_on_executor(
                 index = waiting.pop(future)
                 yield from ((index, batch) for batch in (pickle.loads(made) if isinstance(made, bytes) else made))
         except BaseException as error:
-            _cancel(executor, list(waiting), isinstance(error, KeyboardInterrupt))
+            cancel(executor, list(waiting), isinstance(error, KeyboardInterrupt))
             if isinstance(error, futures.BrokenExecutor):
                 error.add_note("A worker of ss.parallel died. With checkpoint=, a new executor goes on from here.")
             raise
 
 
-def _cancel(executor: Any, waiting: list[Any], is_interrupted: bool) -> None:
-    if _is_dask(executor):
+def cancel(executor: Any, waiting: list[Any], is_interrupted: bool) -> None:
+    if is_dask(executor):
         # A client that has lost its scheduler has nothing to cancel, and its error would hide the first.
         with contextlib.suppress(Exception):
             executor.cancel(waiting)

@@ -32,6 +32,12 @@ def read_as_before(earlier: Sequence[SimData], given: Any, options: Mapping[str,
     return read_tables([new if isinstance(new, SimData | Dataset) else _like(old, new, options) for old, new in pairs])
 
 
+def options_of(data: SimData) -> dict[str, Any]:
+    """The arguments that make a table again, by name. Its `source` is what was read."""
+    call = vars(data)[CALL]
+    return dict(zip(inspect.signature(type(data)).parameters, call.args, strict=False)) | call.keywords
+
+
 def _like(old: SimData, source: Any, changes: Mapping[str, Any]) -> SimData:
     kind, call = linelist if isinstance(old, linelist) else SimData, vars(old)[CALL]
     if call.spent is None:
@@ -39,7 +45,7 @@ def _like(old: SimData, source: Any, changes: Mapping[str, Any]) -> SimData:
             f"The saved fit does not hold all the options that {old.table.name} was read with. Give fit.update the new "
             f"data with them, as ss.{kind.__name__}(source, ...)."
         )
-    options = call.spent | dict(zip(inspect.signature(kind).parameters, call.args, strict=False)) | call.keywords
+    options = call.spent | options_of(old)
     changes = {**(source.options if isinstance(source, Source) else {}), **changes}
     for name in (name for name in _ENDINGS if options.get(name) is not None and name not in changes):
         raise ValueError(

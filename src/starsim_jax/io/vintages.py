@@ -76,7 +76,7 @@ def rows_as_of(table: Table, column: int, keys: np.ndarray, times: np.ndarray, a
             f"nothing was known on {shown(as_of)}. Give a later as_of=."
         )
     latest = vintages[is_known].max()
-    if _is_published_whole(vintages, keys, times, latest):
+    if _is_published_whole(vintages[is_known], keys[is_known], times[is_known], latest):
         return vintages == latest, latest
     newest = np.full(keys.max() + 1, vintages.min())
     np.maximum.at(newest, keys[is_known], vintages[is_known])

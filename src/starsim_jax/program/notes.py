@@ -24,6 +24,15 @@ class Reason:
     refusal: str | None = None
 
 
+class SeriesInTime(NamedTuple):
+    """Values that are given at some fixed `times`, the last of which holds from then on. `pars` are those it reads."""
+
+    what: str
+    times: tuple[float, ...]
+    is_step: bool
+    pars: tuple[str, ...] = ()
+
+
 class NeedsAgentsError(Exception):
     """The compartments cannot be laid out."""
 
@@ -38,6 +47,7 @@ class Remarks:
     `inexact` are further reasons for agents if no approximation is allowed.
 
     For `describe()`, `avoided` are the approximations that agents make needless, and `of_routes` lines on each network.
+    A forecast checks that the `series` last as long as it does.
     """
 
     as_agents: bool = False
@@ -47,6 +57,7 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)
     avoided: list[str] = field(default_factory=list)
     of_routes: list[tuple[str, str]] = field(default_factory=list)
+    series: list[SeriesInTime] = field(default_factory=list)
 
     def caution(self, text: str) -> None:
         self._add(Note(text))

@@ -16,7 +16,7 @@ from ...results.observed import Aligned
 from ..fit_target import Fittable
 from .forecast_plot import groups_shown, plot_forecast
 from .hub import hub_rows, place_of, targets_of
-from .scores import HUB_QUANTILES, later_data, observed_for, quantiles_of, scores_of
+from .scores import HUB_QUANTILES, later_data, observed_for, quantiles_of, read_later, scores_of
 from .series_draws import ALL, SeriesDraws
 
 if TYPE_CHECKING:
@@ -203,10 +203,8 @@ class Forecast(Displayed):
 
     def _observed(self, data: Any) -> dict[str, np.ndarray]:
         """What some data hold for each cell, by result."""
-        later = later_data(self._sim, data)
-        found = {x.result: observed_for(x, later[x.result], self._timeline) for x in self._series if x.result in later}
-        for name in (each.name for each in self._series if each.result not in later):
-            raise ValueError(f"The forecast is of {name}, which these data do not have.")
+        later = later_data(self._sim, read_later(self._sim.pars.data, data))
+        found = self._observed_in(later)
         if all(np.isnan(each).all() for each in found.values()):
             times, label = np.concatenate([later[x].observed.times for x in found]), self._timeline.label
             raise ValueError(
@@ -215,16 +213,11 @@ class Forecast(Displayed):
             )
         return found
 
-    def _observed_so_far(self, later: Mapping[str, Aligned]) -> np.ndarray:
-        """The same for every cell, from data that may have other groups, or end sooner."""
-        return np.concatenate(
-            [
-                observed_for(each, later[each.result], self._timeline, is_strict=False)
-                if each.result in later
-                else np.full(len(each.drawn.ends), np.nan)
-                for each in self._series
-            ]
-        )
+    def _observed_in(self, later: Mapping[str, Aligned], is_strict: bool = True) -> dict[str, np.ndarray]:
+        """Without `is_strict`, the data may have other groups."""
+        for name in (each.name for each in self._series if each.result not in later):
+            raise ValueError(f"The forecast is of {name}, which the data to score it against do not have.")
+        return {x.result: observed_for(x, later[x.result], self._timeline, is_strict) for x in self._series}
 
     def score(self, data: Any) -> pd.DataFrame:
         """Score the forecast against what was later observed. Lower scores are better.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from ...errors import unknown
 from ...io.display import shown_once
 from ...model.timeline import Timeline
+from ...results.observed import Aligned
 from ...results.panels import COLOUR, finish, panels, x_values
-from .scores import quantiles_of
+from .scores import data_for, quantiles_of
 from .series_draws import Cells, SeriesDraws
 
 if TYPE_CHECKING:
@@ -105,4 +107,26 @@ def plot_forecast(
             later = x_values(timeline, drawn.ends), observed[series.result][is_own]
             axes.plot(*later, "o", color="black", mfc="white", ms=size + 1, mew=0.8, label="later data")
         axes.axvline(x_values(timeline, origin), color="grey", ls="--", lw=1, label=f"as of {timeline.label(origin)}")
+    return finish_panels(figure, timeline, shown)
+
+
+def plot_backtest(
+    shown: list[tuple[SeriesDraws, int]],
+    every: list[SeriesDraws],
+    later: Mapping[str, Aligned],
+    failed: list[float],
+    timeline: Timeline,
+) -> Figure:
+    """`every` has the series of all the origins, and `failed` the times of those that have none."""
+    figure, panes = small_panels(len(shown))
+    size = 2 if len(shown) >= _MANY else 3.5
+    for axes, (series, group) in zip(panes, shown, strict=True):
+        for each in (x for x in every if x.result == series.result and series.members[group] in x.members):
+            if (is_own := each.drawn.group == each.members.index(series.members[group])).any():
+                draw_bands(axes, timeline, each.drawn.only(is_own))
+        if series.result in later and (data := data_for(series, group, later[series.result])) is not None:
+            data = data.only(data.ends <= series.drawn.ends.max() + series.spacing[group] / 2)
+            axes.plot(x_values(timeline, data.ends), data.values, "o", color="black", ms=size, label="data")
+        for time in failed:
+            axes.axvline(x_values(timeline, time), color="red", ls=":", lw=1, label="failed origin")
     return finish_panels(figure, timeline, shown)

@@ -13,7 +13,7 @@ from ...program.program import Program
 from ...results.observed import Aligned, Observed, sampled_periods
 from ..comparison import DataComparison, columns_in
 from ..fit_target import Fittable
-from .recurrence import SAME_LENGTH, Calendar, HorizonError, Recurrence
+from .recurrence import SAME_LENGTH, Calendar, Recurrence
 from .series_draws import members_of
 
 LEAVE_OUT = "To forecast only the other series, name them in results=."
@@ -96,7 +96,7 @@ class FutureCells(NamedTuple):
                     is_own &= ~np.isnan(data.table.numbers(data.table.column(title)))
                     if not is_own.any():
                         label = aligned.labels[self.group[cell]]
-                        raise HorizonError(
+                        raise ValueError(
                             f"The likelihood of {comparison.readout.name} reads {title!r}, which {data.table.name} "
                             f"does not have for {program.timeline.label(self.ends[cell])}{label and ' and '}{label}. "
                             f"Give the table a row for each period of the forecast, with {title!r} and an empty "

@@ -22,10 +22,12 @@ from ..filtering.posterior_filter import Filter
 from ..findings import Findings
 from ..fit_target import Fittable
 from ..longer_runs import kept_of_runs
+from ..methods.method_base import Method
 from ..projection import DRAWS_TO_RUN, Values, with_longer_walks
 from ..runner import expected_runner
 from ..scenario_priors import ScenarioPriors
 from ..scenario_runs import changed_sim, changes_for, filter_for, filtered_runs, require_same_past
+from .covariates import require_covariates
 from .forecast import Forecast
 from .future_cells import LEAVE_OUT, FutureCells, end_of_data, future_cells
 from .series_draws import Cells, SeriesDraws
@@ -72,6 +74,59 @@ def _stop_for(sim: Fittable, end: float) -> Quantity | None:
     return Quantity(Number(steps * timeline.dt), Unit("duration", timeline.unit)) if is_later else None
 
 
+class ForecastPlan(NamedTuple):
+    """What is known of a forecast before any fit: its cells, and the sim of each scenario.
+
+    Attributes:
+        sim: The sim that is fitted.
+        comparisons: Those of all the fitted series.
+        cells: The future observations of each series that is forecast.
+        futures: The comparison of each of those with a longer run.
+        scenarios: Each longer sim, and how it differs from the one that is fitted.
+        origin: The forecast's date.
+        reference: The hub's.
+    """
+
+    sim: Fittable
+    comparisons: list[DataComparison]
+    cells: list[FutureCells]
+    futures: list[DataComparison]
+    scenarios: list[tuple[Fittable, dict[str, Any]]]
+    origin: float
+    reference: float
+
+    def forecast(self, draws: Sequence[np.ndarray], notes: Sequence[str] = ()) -> Forecast:
+        """The forecast with these draws of each series."""
+        short, series = short_names(each.full_name for each in self.sim.lowered.program.readouts), []
+        for each, values in zip(self.cells, draws, strict=True):
+            drawn = Cells(each.group, each.starts, each.ends, values)
+            series.append(
+                SeriesDraws.of(each.comparison, short[each.comparison.readout.full_name], each.spacing, drawn)
+            )
+        return Forecast(self.sim, series, self.origin, self.reference, notes)
+
+
+def plan_forecast(
+    method: Method, horizon: Any, scenarios: Sequence[Any], results: Any, origin: float | None
+) -> ForecastPlan:
+    """It refuses all that can be, and makes no run."""
+    sim, posterior = method.sim, method.posterior
+    comparisons = _chosen(posterior.comparisons, results, posterior.model.solver.is_random)
+    method.require_conditioning()
+    origin, known_on = end_of_data(sim, posterior.comparisons) if origin is None else (origin, origin)
+    cells = [future_cells(sim, each, origin, horizon) for each in comparisons]
+    end = max(each.ends.max() for each in cells)
+    changes = [changes_for(sim, _stop_for(sim, end), each) for each in scenarios]
+    sims = [changed_sim(sim, each) for each in changes]
+    for each in sims:
+        require_covariates(each, posterior.space.fitted, end)
+    futures = [each.in_run(sim.lowered.program, sims[0].lowered.program.timeline) for each in cells]
+    # The hub's reference date is the end of the week in which a forecast is made.
+    longest = max((x for each in cells for x in each.recurrences.values()), key=lambda each: each.spacing)
+    reference, pairs = float(longest.after(known_on, 1)[1][0]), list(zip(sims, changes, strict=True))
+    return ForecastPlan(sim, posterior.comparisons, cells, futures, pairs, origin, reference)
+
+
 def forecasts_of(
     found: Findings,
     with_draws: Callable[[], Findings],
@@ -86,48 +141,29 @@ def forecasts_of(
     `with_draws` gives the findings to run, which for a best point are draws about it. By default the `origin` is
     where the data end.
     """
-    sim, posterior = found.method.sim, found.posterior
-    comparisons = _chosen(posterior.comparisons, results, posterior.model.solver.is_random)
-    found.method.require_conditioning()
-    origin, known_on = end_of_data(sim, posterior.comparisons) if origin is None else (origin, origin)
-    cells = [future_cells(sim, each, origin, horizon) for each in comparisons]
-    end = max(each.ends.max() for each in cells)
-    changes = [changes_for(sim, _stop_for(sim, end), each) for each in scenarios]
-    sims = [changed_sim(sim, each) for each in changes]
-    # All that can be refused is, before any draws are made.
-    futures = [each.in_run(sim.lowered.program, sims[0].lowered.program.timeline) for each in cells]
-    found = with_draws()
-    priors = ScenarioPriors(found.posterior.space, sims, found.method.rng(_SCENARIOS))
+    plan, found = plan_forecast(found.method, horizon, scenarios, results, origin), with_draws()
+    priors = ScenarioPriors(found.posterior.space, [sim for sim, _ in plan.scenarios], found.method.rng(_SCENARIOS))
     notes = [] if found.samples else [_AT_A_POINT]
-    for note in notes if sim.verbose else ():
+    for note in notes if plan.sim.verbose else ():
         print(f"  note: {note}")
-    # The hub's reference date is the end of the week in which a forecast is made.
-    longest = max((x for each in cells for x in each.recurrences.values()), key=lambda each: each.spacing)
-    reference, forecasts = float(longest.after(known_on, 1)[1][0]), []
-    for longer, changed in zip(sims, changes, strict=True):
-        runs = _runs(found, longer, changed, priors, futures, count)
-        series = _observed(found, cells, futures, runs, count)
-        forecasts.append(Forecast(sim, series, origin, reference, notes))
-    return forecasts
+    runs = (_runs(found, sim, changes, priors, plan.futures, count) for sim, changes in plan.scenarios)
+    return [plan.forecast(_observed(plan.futures, each, count, found.method.rng(_NOISE)), notes) for each in runs]
 
 
 def _observed(
-    found: Findings, cells: list[FutureCells], futures: list[DataComparison], runs: ExpectedRuns, count: int
-) -> list[SeriesDraws]:
+    futures: list[DataComparison], runs: ExpectedRuns, count: int, rng: np.random.Generator
+) -> list[np.ndarray]:
     """Each draw has the likelihood's noise anew, though its run may be repeated."""
-    rng, rows, series = found.method.rng(_NOISE), np.resize(np.arange(len(runs.expected[0])), count), []
-    short = short_names(each.full_name for each in found.posterior.model.program.readouts)
-    for own, future, expected in zip(cells, futures, runs.expected, strict=True):
+    rows, draws = np.resize(np.arange(len(runs.expected[0])), count), []
+    for future, expected in zip(futures, runs.expected, strict=True):
         # A result that has died away may be below zero by a rounding error.
         if getattr(getattr(future.likelihood, "family", None), "is_count", False):
             expected = np.maximum(expected, 0)
         drawn = future.draw(expected[rows], {name: each[rows] for name, each in runs.values.items()}, rng)
-        drawn = np.asarray(np.round(drawn) if isinstance(future.likelihood, Exact) else drawn, float)
-        name = short[future.readout.full_name]
         if not np.isfinite(drawn).all():
-            raise SolverError(f"The likelihood of {name} gave draws that are not numbers. {LEAVE_OUT}")
-        series.append(SeriesDraws.of(own.comparison, name, own.spacing, Cells(own.group, own.starts, own.ends, drawn)))
-    return series
+            raise SolverError(f"The likelihood of {future.readout.name} gave draws that are not numbers. {LEAVE_OUT}")
+        draws.append(np.asarray(np.round(drawn) if isinstance(future.likelihood, Exact) else drawn, float))
+    return draws
 
 
 def _runs(

@@ -139,7 +139,7 @@ class Recurrence:
             slack = 0.1 if self.calendar.shift is not None else 1e-3 if self.calendar.is_dated else SAME_LENGTH
         if math.isfinite(count) and round(count) >= 1 and abs(count - round(count)) <= slack:
             return round(count)
-        raise HorizonError(
+        raise ValueError(
             f"The horizon is {count:.3g} of the periods of {name}, which are {self.spacing:.4g} {timeline.unit}s "
             f"apart. It must be a whole number of them, after {timeline.label(origin)}: {self._example()}. A bare "
             f"number is of {timeline.unit}s."
@@ -152,7 +152,3 @@ class Recurrence:
         if not round(weeks := self.spacing * DAYS_IN[unit] / 7, 6) % 1:
             return f"for 4, give ss.weeks({4 * weeks:g})"
         return f"for 4, give ss.{unit}s({4 * self.spacing:g})"
-
-
-class HorizonError(ValueError):
-    """Raised if a forecast cannot go as far as it is asked to, however well the model was fitted."""

@@ -1,11 +1,14 @@
 """Proper scores of draws against what was observed, and finding those observations in a table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...io.alignment import align
+from ...io.dataset import Dataset, read_tables
+from ...io.display import listed
 from ...io.newer_data import read_as_before
 from ...io.simdata import SimData
 from ...model.timeline import Timeline
@@ -44,57 +47,60 @@ def scores_of(draws: np.ndarray, observed: np.ndarray) -> dict[str, np.ndarray]:
     for band in BANDS:
         low, high = quantiles_of(draws, [0.5 - band / 200, 0.5 + band / 200])
         scores[f"coverage_{band}"] = (low <= observed) & (observed <= high)
-    return {name: np.where(np.isnan(observed), np.nan, each) for name, each in scores.items()}
+    return {name: np.where(np.isnan(observed + draws[0]), np.nan, each) for name, each in scores.items()}
 
 
-def later_data(sim: Fittable, data: Any) -> dict[str, Aligned]:
-    """Data that may go past the sim's stop, by result. A file or a frame is read as the sim's own were."""
+def read_later(earlier: Sequence[SimData], data: Any) -> tuple[SimData, ...]:
+    """The tables to score against. A file or a frame is read as the one in its place was, but to its end."""
     parts = list(data) if isinstance(data, list | tuple) else [data]
     if data is None or not parts:
         raise ValueError("A score needs what was later observed: forecast.score(data).")
-    is_read = all(isinstance(each, SimData) or hasattr(each, "given") for each in parts)
-    tables = read_as_before(sim.pars.data, data, {} if is_read else dict(stop=None, as_of=None, last_row=None))
+    if len(parts) != len(earlier) or all(isinstance(each, SimData | Dataset) for each in parts):
+        return read_tables(parts)
+    return read_as_before(earlier, parts, dict(stop=None, as_of=None, last_row=None))
+
+
+def later_data(sim: Fittable, tables: tuple[SimData, ...]) -> dict[str, Aligned]:
+    """Data that may go past the sim's stop, by result."""
     program, timeline = sim.lowered.program, sim.lowered.program.timeline
     last = max(timeline.stop, *(each.last_time(timeline) for each in tables))
     # Lining up reads only the program's names and times, so the model need not be able to run so far.
     longer = replace(program, timeline=replace(timeline, steps=int(np.ceil((last - timeline.start) / timeline.dt))))
-    assert sim.data is not None
-    dataset = replace(sim.data, given=tables, _program=lambda: longer, _corrected=tuple)
+    dataset = Dataset(tables, lambda: longer)
     # Counts that are still being reported are not yet what happened.
     return {each.observed.result: each for each in align(dataset.fitted_tables, longer, reserved=None)}
 
 
+def data_for(series: SeriesDraws, group: int, aligned: Aligned) -> Cells | None:
+    """What some data hold of one of a forecast's groups, summed if they have it in parts; or None."""
+    data, membership = Cells.of(aligned), aligned.observed.membership
+    if membership is None:
+        return data if len(series.members[group]) == series.n_cells else None
+    whole, members = set(series.members[group] or range(membership.n_cells)), list(map(set, members_of(aligned)))
+    present = np.unique(data.group).tolist()
+    parts = [x for x in present if members[x] == whole] or [x for x in present if members[x] < whole]
+    is_exact = sorted(cell for each in parts for cell in members[each]) == sorted(whole)
+    return data.summed([parts]) if is_exact and (len(parts) == 1 or series.adds_up) else None
+
+
 def observed_for(series: SeriesDraws, aligned: Aligned, timeline: Timeline, is_strict: bool = True) -> np.ndarray:
-    """The observation of each cell, or NaN where there is none yet. Groups that the data hold in parts are summed.
+    """The observation of each cell, or NaN where there is none yet.
 
     With `is_strict`, the data must have all of the forecast's groups, and no other people.
     """
-    data, members, drawn = Cells.of(aligned), list(map(frozenset, members_of(aligned))), series.drawn
-    present, observed = np.unique(data.group).tolist(), np.full(len(drawn.group), np.nan)
-    n_cells = getattr(aligned.observed.membership, "n_cells", None)
-    forecast = set[int]()
-    for group in np.unique(drawn.group).tolist():
-        # No members stand for everyone.
-        whole = frozenset(series.members[group] or range(n_cells or 0))
-        forecast |= whole
-        if n_cells is None:
-            parts = present if len(series.members[group]) == series.n_cells else []
-        else:
-            parts = [x for x in present if members[x] == whole] or [x for x in present if members[x] < whole]
-            is_exact = sorted(cell for x in parts for cell in members[x]) == sorted(whole)
-            parts = parts if is_exact and (len(parts) == 1 or series.adds_up) else []
-        if not parts:
-            if is_strict:
-                raise ValueError(
-                    f"The forecast is of {series.title(group)}, which the data to score it against do not have. They "
-                    f"are of {', '.join(aligned.labels[x] or 'everyone' for x in present[:6])}"
-                    f"{', ...' * (len(present) > 6)}."
-                )
-            continue
-        own = data.summed([parts])
-        for cell in np.flatnonzero(drawn.group == group):
-            observed[cell] = _in_period(series, cell, own, timeline)
-    for group in (x for x in present if is_strict and members[x] and members[x].isdisjoint(forecast)):
+    drawn, present = series.drawn, np.unique(aligned.observed.group).tolist()
+    groups, observed = np.unique(drawn.group).tolist(), np.full(len(drawn.group), np.nan)
+    for group in groups:
+        if (data := data_for(series, group, aligned)) is not None:
+            for cell in np.flatnonzero(drawn.group == group):
+                observed[cell] = _in_period(series, cell, data, timeline)
+        elif is_strict:
+            raise ValueError(
+                f"The forecast is of {series.title(group)}, which the data to score it against do not have. They are "
+                f"of {listed([aligned.labels[each] or 'everyone' for each in present])}."
+            )
+    forecast, members = {cell for group in groups for cell in series.members[group]}, members_of(aligned)
+    for group in (x for x in present if is_strict and forecast and members[x] and forecast.isdisjoint(members[x])):
         raise ValueError(
             f"The data to score against have {series.name} for {aligned.labels[group]}, which was not forecast. Leave "
             "it out of them."

@@ -17,6 +17,7 @@ from ...model.units import time_power
 from ...program.agent_nodes import NEVER, NOT_A_NUMBER, NOW, at_least, column, equal, in_state, of_mother
 from ...program.agent_plan import ColumnUpdate
 from ...program.nodes import ONE, ZERO, Node, operation, piece, static, total, walk
+from ...program.notes import SeriesInTime
 from ..context import Context
 from ..population.starting_ages import starting_age
 from ..survey.added_dimensions import owners_of
@@ -216,6 +217,7 @@ def _bin_of(compiler: BaseCompiler, name: str, labels: tuple) -> Node:
             context.remarks.caution(
                 f"the table in the {slot} starts in {labels[0]:g}; its first values are held before"
             )
+        context.remarks.series.append(SeriesInTime(f"the table by year in the {slot}", (*times,), True))
         return piece(static(times[1:]))
     known = [*(x.name for x in groups.dimensions), *(x.owner for x in context.survey.attributes.values())]
     name = next((each for each in known if each.casefold() == name), name)

@@ -12,6 +12,7 @@ from ...model.units import in_unit, time_power
 from ...model.varying import Date, Noise, Periodic, Seasonal, Stack, TimeSeries
 from ...options import require_memory
 from ...program.nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static, walk
+from ...program.notes import SeriesInTime
 from ...program.time_leaves import step_index
 from ..context import TINY
 from .base_compiler import BaseCompiler
@@ -94,6 +95,9 @@ def _series(compiler: BaseCompiler, series: TimeSeries) -> Node:
     if known is not None and (known[0] > timeline.given_start + slack or known[-1] < timeline.stop - slack):
         span = f"{timeline.label(known[0])} to {timeline.label(known[-1])}"
         context.remarks.caution(f"the series in the {compiler.slot} runs from {span}; its end values are held beyond")
+    if known is not None:
+        pars = tuple(node.data for node in walk([values]) if node.op == "par")
+        context.remarks.series.append(SeriesInTime(f"the series in the {compiler.slot}", (*known,), series.step, pars))
     if series.step:
         return take(values, piece(times if times.op == "static" else operation("jumps", times)), -1)
     index = piece(times)

@@ -3,27 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
-from builders import A, B, decaying
+from builders import decaying, steady
 from scipy import stats
 
 import starsim_jax as ss
 from starsim_jax.inference.fit_target import posterior_of
 from starsim_jax.inference.forecasting.future_cells import end_of_data, future_cells
+from starsim_jax.inference.forecasting.future_draws import plan_forecast
 from starsim_jax.inference.forecasting.scores import HUB_QUANTILES, scores_of
+from starsim_jax.inference.preparing import FitArguments, prepared
 
 WEEKS = pd.date_range("2024-01-13", periods=7, freq="7D")
 START = "2024-01-06"
 KNOWN = pd.DataFrame(dict(date=WEEKS[:3].repeat(2), place=["x", "y"] * 3, cases=[19, 45, 24, 38, 17, None]))
 LATER = pd.DataFrame(dict(date=WEEKS[3:5].repeat(2), place=["x", "y"] * 2, cases=[22, 90, None, 40]))
-
-
-def steady(data, scale=None, **changes):
-    """Ten events a day in x and twenty in y, times a factor with a gamma prior: the Poisson's conjugate."""
-    leaving = A >> B @ 1e-6
-    scale = ss.par(0.3, prior=ss.gamma(shape=2, scale=0.25), name="factor") if scale is None else scale
-    disease = ss.Disease(leaving=leaving, cases=ss.outcome(leaving, scale=scale), name="steady")
-    options = dict(stratify=dict(place=dict(x=1e7, y=2e7)), start=START, data=data, verbose=0)
-    return ss.Sim(disease, **options | changes)
 
 
 def predictive(exposure):
@@ -177,3 +170,27 @@ def test_a_likelihoods_column_is_read_from_later_rows():
     assert cells_of(sim, 14, likelihood).in_run(program, program.timeline).arguments({})["n"].tolist() == [60, 50]
     with pytest.raises(ValueError, match=r"reads 'tested', which .* does not have for 2024-02-17"):
         cells_of(sim, 21, likelihood).in_run(program, program.timeline)
+
+
+def test_a_forecast_stops_where_a_covariate_does_but_not_a_declared_change():
+    def plan(scale, horizon=14, pars=None):
+        arguments = FitArguments(pars, ss.nbinom(n=ss.par(9, bounds=[1, 99])), None, None, 1, None, {})
+        return plan_forecast(prepared(steady(KNOWN, scale), arguments).method, horizon, [None], None, None)
+
+    days, humidity = np.arange(22), np.linspace(0.2, 0.3, 22)
+    with pytest.raises(
+        ValueError, match=r"goes to 2024-02-10, but the 22 values of the series in .* end at 2024-01-27"
+    ):
+        plan(ss.timeseries(days, humidity))
+    weekly = ss.timeseries(7 * np.arange(-2, 4), humidity[:6], step=True)
+    with pytest.raises(ValueError, match="6 values"):
+        plan(weekly)
+    with pytest.raises(ValueError, match="table by year"):
+        plan(ss.by(dict(year=range(2015, 2023), value=humidity[:8])))
+    assert plan(weekly, 7).reference == 28
+    for lasting in (
+        ss.timeseries({0: 0.3, 10: 0.2}, step=True),
+        ss.timeseries([*days, 35], [*humidity, 0.3]),
+        ss.timeseries(days, ss.par(humidity, bounds=[0, 1])),
+    ):
+        assert plan(lasting).cells[0].ends.max() == 35
