@@ -4,6 +4,7 @@ from ..model.networks import StaticNet
 from .cholera import Cholera
 from .classic import SEIR, SIR, SIS
 from .hiv import HIV, hiv_sim
+from .influenza import Influenza
 from .malaria import Malaria
 from .measles import Measles
 from .outbreak import Outbreak, outbreak_sim
@@ -17,6 +18,7 @@ __all__ = [
     "SIR",
     "SIS",
     "Cholera",
+    "Influenza",
     "Malaria",
     "Measles",
     "Outbreak",

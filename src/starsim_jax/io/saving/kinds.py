@@ -69,6 +69,7 @@ CALLED: dict[str, Any] = {
     "SEIR": library.SEIR,
     "Cholera": library.Cholera,
     "HIV": library.HIV,
+    "Influenza": library.Influenza,
     "Malaria": library.Malaria,
     "Measles": library.Measles,
     "Outbreak": library.Outbreak,
