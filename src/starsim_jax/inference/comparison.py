@@ -226,7 +226,14 @@ class DataComparison:
             return dict(mean=expected, **arguments)
         return dict(p=expected if self.is_chance else share_of(expected, arguments.get("n", 1.0)), **arguments)
 
-    def pointwise(self, observed: Value, expected: Value, arguments: Mapping[str, Value], index: Value = None) -> Value:
+    def pointwise(
+        self,
+        observed: Value,
+        expected: Value,
+        arguments: Mapping[str, Value],
+        index: Value = None,
+        log_factorials: Value = None,
+    ) -> Value:
         """Each observation's log-likelihood or, without one, minus its part of the error.
 
         For a suppressed count, `observed` is the least that it could be. With `index`, it is that observation alone.
@@ -243,11 +250,22 @@ class DataComparison:
             if self._is_measured:
                 limits = self._limits if index is None else jnp.asarray(self._limits)[:, index]
                 return log_chance_measured(family, arguments, observed, *limits)
+            if log_factorials is not None:
+                return family(**arguments).logpdf(observed, log_factorials)  # type: ignore[call-arg]
             if widths is None:
                 return family(**arguments).logpdf(observed)
             least, most = jnp.round(observed), jnp.round(observed + jnp.minimum(widths, _WIDEST))
             return log_chance_between(family, arguments, least, most, round(min(every.max(), _WIDEST)))
         return jnp.asarray(self.likelihood.logpdf(observed, expected, **arguments))
+
+    def log_factorials(self, counts: np.ndarray) -> np.ndarray | None:
+        """Those that `pointwise` would work out at every call, if it needs any."""
+        family = self.likelihood.family if isinstance(self.likelihood, Distribution) else None
+        if family not in (families.Poisson, families.NegativeBinomial) or self.aligned.observed.widths is not None:
+            return None
+        from scipy import special
+
+        return special.gammaln(np.nan_to_num(counts) + 1)
 
     def errors(self, observed: Value, modelled: Value) -> Value:
         """Each observation's part of the mean absolute error over the data's mean."""

@@ -19,6 +19,7 @@ from ..results.results import Results
 from ..solvers.model import run_up_to
 from .comparison import DataComparison
 from .horizon import Horizon
+from .known_kernels import with_known_kernels
 from .posterior import Observations, Posterior
 from .recentring import Spreads
 
@@ -118,7 +119,9 @@ class LogDensity(Posterior):
         for each in (comparisons := comparisons or self.comparisons):
             name, own = each.readout.full_name, each.aligned.observed.sampler.edges()
             edges[name] = np.union1d(edges.get(name, own), own)
-        model = dataclasses.replace(self.model, program=read_over(self.model.program, edges))
+        fitted = frozenset(values)
+        program = self.once(("kernels", fitted), lambda: with_known_kernels(self.model, fitted, self.jit))
+        model = dataclasses.replace(self.model, program=read_over(program, edges))
         model = model.at_same_R0(self.of_model(values))
         last_step, dates = (passed.last_step, passed.dates) if passed else (None, ())
         results = run_up_to(model, last_step, dates) if dates or last_step is not None else model()
@@ -129,7 +132,9 @@ class LogDensity(Posterior):
         every = self.space.declared | dict(values)
         total = sum(
             observations.weights[i]
-            * each.log_likelihood(observations.cells[i], expected[i], every, observations.reports[i])
+            * each.log_likelihood(
+                observations.cells[i], expected[i], every, observations.reports[i], observations.log_factorials[i]
+            )
             for i, each in enumerate(self.padding)
         )
         return jnp.where(jnp.isnan(total), -jnp.inf, total)

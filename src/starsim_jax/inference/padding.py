@@ -73,20 +73,25 @@ class Padded:
         return cells
 
     def log_likelihood(
-        self, cells: Value, expected: Value, values: Mapping[str, Value], reports: ReportArrays | None
+        self,
+        cells: Value,
+        expected: Value,
+        values: Mapping[str, Value],
+        reports: ReportArrays | None,
+        log_factorials: Value,
     ) -> Value:
         """That of the cells and of any delays in reporting them, given the model's `expected` value for every cell."""
         if (incomplete := self.comparison.incomplete) is None:
-            return self._of_cells(cells, expected, values)
+            return self._of_cells(cells, expected, values, log_factorials)
         curve = incomplete.delay.curve(values)
         known = expected * incomplete.shares(curve, expected, reports)
-        return self._of_cells(cells, known, values) + incomplete.log_likelihood(curve, reports)
+        return self._of_cells(cells, known, values, log_factorials) + incomplete.log_likelihood(curve, reports)
 
-    def _of_cells(self, cells: Value, expected: Value, values: Mapping[str, Value]) -> Value:
+    def _of_cells(self, cells: Value, expected: Value, values: Mapping[str, Value], log_factorials: Value) -> Value:
         """The sum over the cells that are not empty."""
         arguments = self.comparison.arguments(values)
         if self.places is None:
-            return self.comparison.pointwise(cells, expected, arguments).sum()
+            return self.comparison.pointwise(cells, expected, arguments, None, log_factorials).sum()
         is_seen = ~jnp.isnan(cells)
 
         def filled(each: Value) -> Value:
@@ -94,7 +99,9 @@ class Padded:
             return jnp.where(is_seen, each, each[0]) if jnp.shape(each) == is_seen.shape else each
 
         return jnp.where(
-            is_seen, self.comparison.pointwise(*jax.tree.map(filled, (cells, expected, arguments))), 0
+            is_seen,
+            self.comparison.pointwise(*jax.tree.map(filled, (cells, expected, arguments)), None, log_factorials),
+            0,
         ).sum()
 
 
@@ -113,6 +120,7 @@ class Observations:
     last_step: Int[Value, ""] | None = None
     is_own: Bool[Value, " size"] | None = None
     reports: tuple[ReportArrays | None, ...] = ()
+    log_factorials: tuple[Value, ...] = ()
     dates: tuple[Value, ...] = ()
 
     @classmethod
@@ -122,7 +130,8 @@ class Observations:
         cells = tuple(each.cells(x) for each, x in zip(padding, observed, strict=True))
         places = tuple(None if each.places is None else each.places.tobytes() for each in padding)
         reports = tuple(each.comparison.incomplete and each.comparison.incomplete.arrays for each in padding)
-        return cls(cells, weights, places, reports=reports, dates=dates)
+        logs = tuple(each.comparison.log_factorials(x) for each, x in zip(padding, cells, strict=True))
+        return cls(cells, weights, places, reports=reports, log_factorials=logs, dates=dates)
 
     @property
     def observed(self) -> tuple[Value, ...]:

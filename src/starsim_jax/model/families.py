@@ -352,10 +352,10 @@ class Poisson(Family):
     def __init__(self, mean: Value) -> None:
         self.mean = self.variance = mean
 
-    def logpdf(self, x: Value) -> Value:
+    def logpdf(self, x: Value, log_factorial: Value = None) -> Value:
         if _is_single():
             return _log_poisson(x, self.mean, self.mean - x)
-        return xlogy(x, self.mean) - self.mean - log_gamma(x + 1)
+        return xlogy(x, self.mean) - self.mean - (log_gamma(x + 1) if log_factorial is None else log_factorial)
 
     @property
     def mode(self) -> Value:
@@ -369,8 +369,8 @@ class Poisson(Family):
 
 
 @elementwise
-def _log_nbinom(x: Value, mean: Value, n: Value) -> Value:
-    return log_rising(x, n) - log_gamma(x + 1) + xlogy(x, mean) - (n + x) * jnp.log1p(mean / n)
+def _log_nbinom(x: Value, log_factorial: Value, mean: Value, n: Value) -> Value:
+    return log_rising(x, n) - log_factorial + xlogy(x, mean) - (n + x) * jnp.log1p(mean / n)
 
 
 class NegativeBinomial(Family):
@@ -380,12 +380,12 @@ class NegativeBinomial(Family):
     def __init__(self, mean: Value, n: Value) -> None:
         self.mean, self.n, self.variance = mean, n, mean + mean**2 / n
 
-    def logpdf(self, x: Value) -> Value:
+    def logpdf(self, x: Value, log_factorial: Value = None) -> Value:
         n = self.n
         if _is_single():
             p, q = self.mean / (n + self.mean), n / (n + self.mean)
             return _log_binomial(x, n, p, q, (self.mean - x) * q) - jnp.log1p(x / n)
-        return _log_nbinom(x, self.mean, n)
+        return _log_nbinom(x, log_gamma(x + 1) if log_factorial is None else log_factorial, self.mean, n)
 
     @property
     def mode(self) -> Value:

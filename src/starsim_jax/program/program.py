@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -33,13 +33,17 @@ Shift: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
 
 @dataclass(frozen=True)
 class Delay:
-    """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps."""
+    """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps.
+
+    `kernels` are those of `results/delay_kernels.py`, if they have been worked out ahead.
+    """
 
     family: Any
     names: tuple[str, ...]
     args: tuple[Node, ...]
     scale: Node
     lags: int
+    kernels: tuple[Node, Node] | None = None
 
 
 @dataclass(frozen=True)
@@ -366,6 +370,10 @@ class Outcome:
     @property
     def stays(self) -> tuple[Delay, ...]:
         return (*self.first_stays, self.stay) if self.stay else ()
+
+    def with_delays(self, delays: tuple[Delay, ...], stays: tuple[Delay, ...]) -> "Outcome":
+        delay, stay = (each[-1] if each else None for each in (delays, stays))
+        return replace(self, delay=delay, stay=stay, first_delays=delays[:-1], first_stays=stays[:-1])
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ def kernels(
     delay: Delay, env: Environment, dt: float, rank: int, moments: int, moments_out: int
 ) -> tuple[Kernel, Float[Array, "lags 2 *groups"]]:
     """The kernel; and what the next two moments, which are not counted, would add to each step's total."""
+    if delay.kernels:
+        return jnp.asarray(evaluate(delay.kernels[0], env)), jnp.asarray(evaluate(delay.kernels[1], env))
     overlaps = _wanted_overlaps(moments, moments_out)
     if is_discrete(delay):
         whole, fractions, chances = lengths_of(delay, env, dt, rank)

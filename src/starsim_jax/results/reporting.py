@@ -45,14 +45,24 @@ class Pending(NamedTuple):
     peak: Value
 
 
-def nothing_pending(outcome: Outcome) -> Pending:
-    def waiting(delays: tuple[Delay, ...], last: int) -> _Waiting:
-        counts = [outcome.moment_count + _MORE_MOMENTS] * (len(delays) - 1) + [last]
-        return tuple(no_pending(delay, count, outcome.shape) for delay, count in zip(delays, counts, strict=False))
+def moments_out(outcome: Outcome) -> tuple[list[int], list[int]]:
+    """How many moments come out of each of an outcome's delays, and of each of its stays."""
 
+    def counts(delays: tuple[Delay, ...], last: int) -> list[int]:
+        return [outcome.moment_count + _MORE_MOMENTS] * (len(delays) - 1) + [last] if delays else []
+
+    is_read_on = outcome.stay or outcome.is_followed
+    return counts(outcome.delays, outcome.moment_count if is_read_on else 1), counts(outcome.stays, 1)
+
+
+def nothing_pending(outcome: Outcome) -> Pending:
+    arrivals, departures = (
+        tuple(no_pending(delay, count, outcome.shape) for delay, count in zip(delays, counts, strict=True))
+        for delays, counts in zip((outcome.delays, outcome.stays), moments_out(outcome), strict=True)
+    )
     return Pending(
-        waiting(outcome.delays, outcome.moment_count if outcome.stay or outcome.is_followed else 1),
-        waiting(outcome.stays, 1),
+        arrivals,
+        departures,
         outcome.stay and jnp.zeros(outcome.shape),
         (outcome.delay or outcome.stay) and jnp.zeros(()),
     )

@@ -134,17 +134,13 @@ def _lower(
     lowered = Outcome(
         tuple(readouts.counter(rate * weight, shape) for weight in weights) if terms else (),
         shape,
-        delays[-1] if delays else None,
-        stays[-1] if stays else None,
         is_level=bool(stays),
         name=full_name,
         weight=factor,
-        first_delays=delays[:-1],
-        first_stays=stays[:-1],
         sources=sources,
         is_followed=is_followed,
         moment_count=len(weights),
-    )
+    ).with_delays(delays, stays)
     is_sharp = is_followed and delays and all(map(is_discrete, delays))
     if is_sharp and len(values := context.at_bounds(_lengths(delays[-1].args[0], delays[-1].scale))) == 1:
         # A flow that starts within a step is no polynomial there, as the next delay would take it to be.
