@@ -18,7 +18,7 @@ from .hamiltonian import correction
 CHAINS = 12
 Rows = Float[np.ndarray, "draws size"]
 # The moves in each window of warm-up, and the fewest that are kept of each chain.
-_WINDOWS, _FEWEST_MOVES = (6, 10), 40
+_WINDOWS, _FEWEST_MOVES = (6, 10), 30
 # The effective draws that the chains go on for, as a share of those wanted.
 _EFFECTIVE = 0.5
 # The most gradients that they may take in warm-up, and after it for each draw that is wanted. NUTS takes about as many.
@@ -160,7 +160,7 @@ class ShortChains:
         chains, self.diverged = len(self.points.w), []
         moves = max(math.ceil(count / chains), _FEWEST_MOVES)
         self.gradients_left = budget = _MOST_PER_DRAW * chains * moves
-        wanted, x = _EFFECTIVE * chains * moves, (trail := self._run(moves, 0)).x
+        wanted, x = _EFFECTIVE * count, (trail := self._run(moves, 0)).x
         while True:
             slowness = 1 / np.maximum(sizes := _effective_sizes(x), 1)
             shortfall = max(LEAST_EFFECTIVE * slowness.max(), *(wanted * slowness[span].mean() for span in spans))
@@ -170,7 +170,7 @@ class ShortChains:
             if shortfall > 2:
                 self._learn(trail)
                 self._run(3, 1.0)
-            trail = self._run(math.ceil(x.shape[1] * np.clip(shortfall - 1, 0.25, 1)), 0)
+            trail = self._run(math.ceil(x.shape[1] * np.clip(shortfall - 1, 0.25, 0.6)), 0)
             x = np.concatenate([x, trail.x], 1)
         every = x.reshape(-1, x.shape[2])
         chosen = self.rng.permutation(np.linspace(0, len(every) - 1, count).round().astype(int))
