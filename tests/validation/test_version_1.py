@@ -178,7 +178,7 @@ def test_data_are_read_as_today_and_their_fit_cannot_go_on():
     assert observations(fit.sim.new()) == ([7, 14], [14, 21], [1510, 2820])
     with pytest.raises(ss.CapabilityError, match="cannot be resumed"):
         fit.resume()
-    for check in (fit.laplace, lambda: fit.profile("beta")):
+    for check in (fit.laplace, lambda: fit.profile("beta"), lambda: fit.forecast(7)):
         with pytest.raises(ss.CapabilityError, match="about another best point than its own"):
             check()
     # The sim keeps the stop that its data gave it, and so the walk its steps.

@@ -34,7 +34,7 @@ def call_on_executor(executor: Any, calls: Sequence[Callable[[], Any]], sim_type
                 waiting.append(submit(call))
             else:
                 contents = pickled_with_sims(call, sim_type)
-                waiting.append(submit(_call, contents, bool(jax.config.jax_enable_x64), copy.copy(options)))
+                waiting.append(submit(_call, contents, jax.config.read("jax_enable_x64"), copy.copy(options)))
             waiting[-1].add_done_callback(finished.put)
         for _ in calls:
             yield next_in(finished).result()

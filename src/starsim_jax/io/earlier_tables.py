@@ -27,7 +27,8 @@ def known_at(data: SimData, time: float, timeline: Timeline) -> SimData:
             f"The vintages of {data.table.name}, its times and the sim's start= must all be dates, or all be numbers, "
             "to show what was known at an origin."
         )
-    return _read_again(data, as_of=min(data.as_of, timeline.dates(time)[()] if is_dated else time))
+    day: Any = timeline.dates(time)[()] if is_dated else time
+    return _read_again(data, as_of=min(data.as_of, day))
 
 
 def _read_again(data: SimData, **changes: Any) -> SimData:

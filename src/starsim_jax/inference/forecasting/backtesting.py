@@ -241,7 +241,7 @@ def _fingerprint(sim: Fittable, tasks: list[_Task], plans: list[ForecastPlan]) -
         "the parameters or their priors": (last.sim.lowered.parameters, model.constants, sim.fit_only_values),
         "the code or the likelihoods": (last.sim.scenario.code, [x.likelihood for x in last.comparisons]),
         "the options of the fit": arguments._replace(devices=None, settings=dict(sorted(arguments.settings.items()))),
-        "the precision (JAX_ENABLE_X64)": bool(jax.config.jax_enable_x64),
+        "the precision (JAX_ENABLE_X64)": jax.config.read("jax_enable_x64"),
     }
     return structure_of(model) | {name: digest(part) for name, part in parts.items()}
 

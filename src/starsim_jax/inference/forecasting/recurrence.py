@@ -15,7 +15,7 @@ from ...model.units import DAYS_IN, in_unit
 SAME_LENGTH = 0.02
 # Only so many of the latest observations say how a series goes on.
 _LATEST = 12
-_DAY, _EPOCH = np.timedelta64(86400, "s"), np.datetime64(0, "s")
+_DAY, _MONTH, _EPOCH = np.timedelta64(86400, "s"), np.timedelta64(1, "M"), np.datetime64(0, "s")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Calendar:
             return (self._dates(times) - _EPOCH) / _DAY
         dates = self._dates(times) + self.shift
         months = dates.astype("datetime64[M]")
-        return months.astype(int) + (dates - months) / ((months + 1).astype("datetime64[s]") - months)
+        return months.astype(int) + (dates - months) / ((months + _MONTH).astype("datetime64[s]") - months)
 
     def times(self, positions: np.ndarray) -> np.ndarray:
         if not self.is_dated:

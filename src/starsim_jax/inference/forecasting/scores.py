@@ -92,7 +92,7 @@ def observed_for(series: SeriesDraws, aligned: Aligned, timeline: Timeline, is_s
     groups, observed = np.unique(drawn.group).tolist(), np.full(len(drawn.group), np.nan)
     for group in groups:
         if (data := data_for(series, group, aligned)) is not None:
-            for cell in np.flatnonzero(drawn.group == group):
+            for cell in np.flatnonzero(drawn.group == group).tolist():
                 observed[cell] = _in_period(series, cell, data, timeline)
         elif is_strict:
             raise ValueError(

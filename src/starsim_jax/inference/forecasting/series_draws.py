@@ -114,7 +114,7 @@ class SeriesDraws:
         for group in sorted(np.unique(self.drawn.group).tolist(), key=lambda each: len(self.members[each])):
             wholes.setdefault(tuple(self.levels[group][self.by.index(name)] for name in by), []).append(group)
         for key, groups in wholes.items():
-            parts, covered = [], set[int]()
+            parts, covered = list[int](), set[int]()
             for group in (x for x in groups if not covered.issuperset(self.members[x]) or not parts):
                 # A group that overlaps smaller ones stands in for them.
                 parts = [x for x in parts if not set(self.members[x]) <= set(self.members[group])] + [group]

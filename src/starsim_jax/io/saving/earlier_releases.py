@@ -126,6 +126,10 @@ class EndedFit(Fit):
         self._require_same_posterior("profile()")
         return super().profile(name, values, priors, **settings)
 
+    def _with_draws(self) -> Findings:
+        self._require_same_posterior("a forecast")
+        return super()._with_draws()
+
     def resume(self, draws: int | None = None) -> NoReturn:
         raise CapabilityError(
             f"This fit was saved by a version of starsim-jax whose {self.method} kept another state, or whose model "

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from builders import decaying, steady
+from builders import A, B, decaying, steady
 from scipy import stats
 
 import starsim_jax as ss
@@ -172,6 +172,7 @@ def test_a_likelihoods_column_is_read_from_later_rows():
         cells_of(sim, 21, likelihood).in_run(program, program.timeline)
 
 
+@pytest.mark.slow
 def test_a_forecast_stops_where_a_covariate_does_but_not_a_declared_change():
     def plan(scale, horizon=14, pars=None):
         arguments = FitArguments(pars, ss.nbinom(n=ss.par(9, bounds=[1, 99])), None, None, 1, None, {})
@@ -194,3 +195,16 @@ def test_a_forecast_stops_where_a_covariate_does_but_not_a_declared_change():
         ss.timeseries(days, ss.par(humidity, bounds=[0, 1])),
     ):
         assert plan(lasting).cells[0].ends.max() == 35
+
+
+@pytest.mark.slow
+def test_late_reports_thin_the_likelihood_and_not_the_forecast():
+    leaving = A >> B @ 1e-6
+    factor = ss.par(0.3, prior=ss.gamma(shape=2, scale=0.25))
+    disease = ss.Disease(leaving=leaving, cases=ss.outcome(leaving, scale=factor, reported_after=ss.days(7)))
+    # The last week has had no time to be reported, so the weeks before are all the evidence.
+    data = ss.SimData(dict(date=WEEKS[:4], cases=[21, 25, 18, 0]), as_of=WEEKS[3])
+    fit = ss.Sim(disease, total_pop=1e7, start=START, data=data, verbose=0).fit(None, ss.poisson(), method="laplace")
+    first = fit.forecast(7).to_df()
+    assert set(first.date) == {WEEKS[4]}
+    assert_drawn_from(first.value.to_numpy(), stats.nbinom(2 + 64, 214 / 284))
