@@ -8,11 +8,12 @@ kernel's number in it means what it means here.
 import collections
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, cast
 
 import jax
@@ -69,6 +70,23 @@ def is_tracing() -> bool:
     return get_opaque_trace_state() != _NOT_TRACING
 
 
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """The wait for a trace or a lowering, during which Python does not look for garbage.
+
+    They make very many objects and keep most of them, so those searches find little, in a tenth of the time.
+    """
+    # Only the thread that turned it off turns it on.
+    if was_collecting := gc.isenabled():
+        gc.disable()
+    try:
+        with waiting(COMPILING):
+            yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def fresh_jit(function: Callable[..., Any]) -> Any:
     """`jax.jit` under a new identity, so that its traces are dropped when it is.
 
@@ -87,7 +105,7 @@ def compiler(traced: jax.stages.Traced, devices: tuple[jax.Device, ...], is_brie
 
     One that `is_brief`, and whose caller always waits for it, runs in the caller's thread.
     """
-    with waiting(COMPILING):
+    with tracing():
         lowered = traced.lower()
         text = lowered.as_text()
     # Python's callbacks are in the text only by an address or a number.
@@ -187,8 +205,9 @@ def executable(traced: jax.stages.Traced, leaves: list[Any], devices: tuple[jax.
         used = (x for x, used in zip(args[len(passed) :], is_used, strict=True) if used)
         return jax.core.eval_jaxpr(jaxpr, list(values.values()), *used)
 
-    with waiting(COMPILING):
-        compiled = compiler(fresh_jit(flat).trace(*vectors, *leaves), devices)()
+    with tracing():
+        finish = compiler(fresh_jit(flat).trace(*vectors, *leaves), devices)
+    compiled = finish()
     return made.setdefault(where, lambda *leaves: jax.tree.unflatten(out_tree, compiled(*vectors, *leaves)))
 
 
@@ -215,6 +234,7 @@ class KeptJit:
         is_elsewhere = any(is_traced(x) or (getattr(x, "committed", False) and x.devices() != {device}) for x in leaves)
         if is_elsewhere or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return self._plain(*args)
-        with waiting(COMPILING):
-            last[:] = [compiled := executable(self._plain.trace(*args), leaves, (device,))]
+        with tracing():
+            traced = self._plain.trace(*args)
+        last[:] = [compiled := executable(traced, leaves, (device,))]
         return compiled(*leaves)

@@ -11,9 +11,8 @@ from typing import Any
 
 import jax
 
-from ..backend.compiling import COMPILING, compiler, fresh_jit, is_tracing
+from ..backend.compiling import compiler, fresh_jit, is_tracing, tracing
 from ..backend.devices import default_device
-from ..backend.waits import waiting
 
 
 class SharedJit:
@@ -39,5 +38,5 @@ class SharedJit:
         return compiled(*args)
 
     def compiler(self, *args: Any, is_brief: bool = False) -> Callable[[], Any]:
-        with waiting(COMPILING):
+        with tracing():
             return compiler(fresh_jit(self._function).trace(*args), self._devices, is_brief)

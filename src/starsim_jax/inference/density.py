@@ -123,8 +123,11 @@ class LogDensity(Posterior):
         program = self.once(("kernels", fitted), lambda: with_known_kernels(self.model, fitted, self.jit))
         model = dataclasses.replace(self.model, program=read_over(program, edges))
         model = model.at_same_R0(self.of_model(values))
-        last_step, dates = (passed.last_step, passed.dates) if passed else (None, ())
-        results = run_up_to(model, last_step, dates) if dates or last_step is not None else model()
+        # For a gradient, `model()` would be traced once more, without it.
+        if passed and (is_tracing() or passed.last_step is not None):
+            results = run_up_to(model, passed.last_step, passed.dates)
+        else:
+            results = model()
         return [each.aligned.observed.expected(results) for each in comparisons]
 
     def likelihood_of_run(self, values: Mapping[str, Value], observations: Observations) -> Value:

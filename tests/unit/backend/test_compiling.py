@@ -1,5 +1,6 @@
 """A program is compiled once, and what is loaded is the program that was asked for."""
 
+import gc
 import json
 import os
 import subprocess
@@ -109,6 +110,17 @@ def test_a_brief_program_has_finished_when_its_call_returns_whether_compiled_or_
         # The first call goes through JAX's Python, and the others do not.
         assert all(compiled(start).is_ready() for _ in range(3))
         np.testing.assert_allclose(compiled(start), 0.7390851332151607)
+
+
+@pytest.mark.parametrize("is_collecting", [False, True])
+def test_the_garbage_collector_is_left_as_it_was_even_by_a_trace_that_fails(is_collecting):
+    (gc.enable if is_collecting else gc.disable)()
+    try:
+        with pytest.raises(ZeroDivisionError):
+            SharedJit(lambda _: 1 / gc.isenabled())(X)
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
 
 
 def test_debugging_nans_holds_for_a_function_that_was_called_before():

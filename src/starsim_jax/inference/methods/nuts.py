@@ -95,7 +95,9 @@ class NUTS(Hamiltonian):
 
     @functools.cached_property
     def horizon(self) -> Horizon:
-        return self.posterior.horizon
+        """A larger matrix would add more to a large fit's leapfrogs than compiling them takes."""
+        horizon = self.posterior.horizon
+        return horizon if len(horizon.is_own) < _LARGE else Horizon(self.posterior)
 
     def planned(self, state: MCMCState) -> MCMCState:
         return (
