@@ -51,7 +51,7 @@ def fit_sim(sim: Fittable, arguments: FitArguments, earlier: Findings | None = N
     with waiting("Setting up the fit", sim.verbose):
         method, reason, _, notes = ready = prepared(sim, arguments)
     refuse_unused(method, arguments)
-    if earlier is not None and earlier.method.is_good_start(earlier.outcome):
+    if earlier is not None:
         method.earlier = carried_over(earlier, method.posterior.space, method.rng(_NEW_STEPS))
     with on_first(method.posterior.devices):
         for line in (plan(method, reason), *(f"  note: {note}" for note in notes)) if sim.verbose else ():

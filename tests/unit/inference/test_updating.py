@@ -78,11 +78,39 @@ def test_an_updated_walk_has_more_steps_and_the_best_point_of_a_fresh_fit(tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [dict(method="laplace"), dict(method="nuts", chains=2)], ids=["laplace", "nuts"])
-def test_an_update_finds_the_distant_mode_that_revised_data_favour(settings):
+@pytest.mark.parametrize("method", ["laplace", "nuts", "lbfgs", "search"])
+def test_an_update_finds_the_distant_mode_that_revised_data_favour(method):
     """One series fixes the root but for its sign. The other gives the sign, and is revised."""
+    settings = dict(method=method) | (dict(chains=2) if method == "nuts" else {})
     root = ss.par(1, prior=ss.normal(0, 8), bounds=[-10, 10], name="root")
     disease = ss.Disease(square=ss.outside >> A @ (1 + root**2), line=ss.outside >> B @ (30 + 3 * root))
     fit = ss.Sim(disease, data=dict(t=[1], square=[50], line=[51])).fit(likelihood=ss.normal(std=1), **settings)
     later = fit.update(dict(t=[1], square=[50], line=[9]))
     assert [fit.pars["root"], later.pars["root"]] == pytest.approx([7, -7], abs=0.05)
+
+
+def two_roots(declared, line, **options):
+    """As above, with the roots at 4 and -4."""
+    root = ss.par(declared, bounds=[-6, 6], name="root")
+    disease = ss.Disease(square=ss.outside >> A @ (20 * root**2), line=ss.outside >> B @ (70 + 10 * root))
+    return ss.Sim(disease, data=dict(t=[1], square=[320], line=[line]), **options)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
+@pytest.mark.parametrize(
+    "solver, settings",
+    [
+        ("ode", dict(method="adam")),
+        ("ode", dict(method="search", steps=3)),
+        ("binomial", dict(method="if2", particles=100, iterations=15, steps=0, starts=1)),
+        ("binomial", dict(method="pmcmc", particles=100, chains=1, warmup=40, draws=40)),
+    ],
+)
+def test_an_update_is_no_worse_than_a_fresh_fit_or_than_the_last_point(solver, settings):
+    """These searches stay in the mode of their start. The last fit is in one, and the declared value in the other."""
+    arguments = dict(likelihood=ss.normal(std=10), **settings)
+    last = two_roots(4, 110, solver=solver).fit(**arguments)
+    last.declared = two_roots(-4, 110, solver=solver)
+    found = [last.update(dict(t=[1], square=[320], line=[line])).pars["root"] for line in (30, 110)]
+    assert found == pytest.approx([-4, 4], abs=0.5)

@@ -29,8 +29,7 @@ from ..recentring import Recentring
 from .chains import Chains, Draws, MCMCState
 from .diagnostics import MANY_CHAINS, mixing_of, mixing_problems, superchain_of
 from .method_base import MethodResult
-from .modes import GUARD_STARTS, Geometry, Mode
-from .optimisers import starting_points
+from .modes import Geometry, Mode
 
 
 class Coordinates(NamedTuple):
@@ -184,10 +183,7 @@ class Hamiltonian(Chains):
         """Each chain's position, log density and gradient, and the first coordinates."""
         groups = superchain_of(self.chains)
         count, earlier = groups[-1] + 1, self.earlier
-        near: list[np.ndarray] = []
-        if earlier is not None:
-            near += list(earlier[np.unique(np.linspace(0, len(earlier) - 1, count).astype(int))])
-            near += starting_points(self.posterior, geometry.loss(None), GUARD_STARTS, rng)
+        near = () if earlier is None else list(earlier[np.unique(np.linspace(0, len(earlier) - 1, count).astype(int))])
         modes = geometry.modes(rng, count + 1, near)
         self._unstarted = tuple(each.x for each in modes[count:] if each.counts_beside(modes[0]))
         points = [

@@ -14,7 +14,7 @@ from ..filtering.posterior_filter import Filter
 from ..fit_target import Fittable
 from ..posterior import Posterior
 from ..prior_draws import scatter
-from .estimates import Estimate, estimate, usual_particles, work_in_pass
+from .estimates import Estimate, UnexplainedError, estimate, usual_particles, work_in_pass
 from .gradient_ascent import Ascent, ScoreAscent
 from .if2 import FIRST_REACH, IF2, IF2State, reach_at
 from .method_base import Method, MethodResult
@@ -44,6 +44,7 @@ class MaximisationState(NamedTuple):
         covariances: Its covariance after each.
         best: The highest point yet tried.
         verdict: The result, once it has been checked.
+        rival: In an update, the last best point, until the result is compared with it.
     """
 
     start: Float[np.ndarray, " size"]
@@ -58,6 +59,7 @@ class MaximisationState(NamedTuple):
     ascent: Ascent | None = None
     notes: tuple[str, ...] = ()
     verdict: MethodResult | None = None
+    rival: Float[np.ndarray, " size"] | None = None
 
     @property
     def centre(self) -> np.ndarray:
@@ -122,7 +124,25 @@ class IteratedFiltering(Method):
         return self.iterations + self.steps - done
 
     def states(self, state: MaximisationState | None, workers: Workers) -> Iterator[MaximisationState]:
-        state = state or MaximisationState(self.first_guess, np.ones(self.posterior.space.size, bool))
+        start = np.asarray(self.posterior.initial, float)
+        first = state or MaximisationState(start, np.ones(len(start), bool), rival=self.rival)
+        state = first
+        try:
+            for state in self._climb(first, workers):
+                yield state
+        except UnexplainedError:
+            if first.rival is None:
+                raise
+        if first.rival is not None and self._is_beaten(state, first.rival, workers):
+            yield from self._climb(self.onward(state, None)._replace(start=first.rival), workers)
+
+    def _is_beaten(self, state: MaximisationState, rival: np.ndarray, workers: Workers) -> bool:
+        """Whether the search found nothing, or a point clearly below the `rival`."""
+        if state.verdict is None:
+            return True
+        return self._gain(self._estimate(state, state.verdict.x, workers), self._estimate(state, rival, workers), 2) > 0
+
+    def _climb(self, state: MaximisationState, workers: Workers) -> Iterator[MaximisationState]:
         while len(state.centres) < self.iterations:
             yield (state := self._iterated(state, workers))
             workers.tick(1)

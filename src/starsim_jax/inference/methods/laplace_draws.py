@@ -22,8 +22,7 @@ from ..density import LogDensity
 from ..fit_target import Fittable
 from ..parameter_space import Space
 from .method_base import Method, MethodResult
-from .modes import GUARD_STARTS, Geometry, Mode
-from .optimisers import USUAL_STARTS, starting_points
+from .modes import Geometry, Mode
 from .short_chains import CHAINS, LEAST_EFFECTIVE, ChainCheck, Points, Rows, ShortChains
 
 USUAL_DRAWS, _PILOT_DRAWS, _CANDIDATES = 500, 120, 2
@@ -227,9 +226,6 @@ class LaplaceDraws(Method):
         require_memory(8 * size * (size + 3 * draws), f"{draws:,} draws of {size:,} numbers", "Take fewer draws")
         return draws
 
-    def is_good_start(self, outcome: MethodResult) -> bool:
-        return SEVERAL_MODES not in outcome.problems
-
     def heading(self, outcome: MethodResult) -> str:
         stats = outcome.stats
         means = "short chains" if stats["by_chains"].any() else f"weights of Pareto k {stats['pareto_k'].max():.2f}"
@@ -242,15 +238,13 @@ class LaplaceDraws(Method):
         if state and not state.left:
             return
         geometry, rng = Geometry(self.posterior, workers), self.rng(len(state.batches) if state else 0)
-        near = list(state.modes) if state else []
-        if state is None and self.earlier is not None:
-            # A best point, unlike draws, does not show that its mode is the only one.
-            others = USUAL_STARTS if len(self.earlier) == 1 else GUARD_STARTS
-            near = [self.earlier.mean(0), *starting_points(self.posterior, geometry.loss(None), others, rng)]
-        modes = geometry.modes(rng, near=near)
-        counted = [each.x for each in modes if each.counts_beside(modes[0])]
-        state = state or LaplaceState(np.array(counted), (), self.draws)
-        yield state._replace(batches=(*state.batches, _Sampler(geometry, modes[0], rng).batch(state.left)))
+        if state:
+            mode = geometry.mode_near(state.modes[0])
+        else:
+            mode, *others = geometry.modes(rng, near=() if self.earlier is None else [self.earlier.mean(0)])
+            counted = [mode.x, *(each.x for each in others if each.counts_beside(mode))]
+            state = LaplaceState(np.array(counted), (), self.draws)
+        yield state._replace(batches=(*state.batches, _Sampler(geometry, mode, rng).batch(state.left)))
 
     def outcome(self, state: LaplaceState) -> MethodResult:
         x, problems = np.vstack([each.x for each in state.batches])[None], [SEVERAL_MODES] * (len(state.modes) > 1)

@@ -54,9 +54,9 @@ class Method(ABC):
         self.sim, self.posterior, self.seed = sim, posterior, checked_seed(seed)
 
     @property
-    def first_guess(self) -> Float[np.ndarray, " size"]:
-        """Where a search begins: at the last fit's best point, or else at the declared values."""
-        return np.asarray(self.posterior.initial if self.earlier is None else self.earlier[0], float)
+    def rival(self) -> Float[np.ndarray, " size"] | None:
+        """The last fit's best point, or a draw. An update tries it beside all that a fresh fit tries."""
+        return None if self.earlier is None else np.asarray(self.earlier[0], float)
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """Addressed by what it is for, so that pauses and threads change no draw."""
@@ -68,10 +68,6 @@ class Method(ABC):
 
     def require_conditioning(self) -> None:  # noqa: B027
         """Raise if the runs at its values cannot be made to agree with the data."""
-
-    def is_good_start(self, outcome: MethodResult) -> bool:
-        """Whether a fit that starts from this outcome would find all that a fresh one does."""
-        return True
 
     def heading(self, outcome: MethodResult) -> str:
         return f"Best point by {self.name}"

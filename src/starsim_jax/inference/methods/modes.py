@@ -38,8 +38,6 @@ _LITTLE = 5.0
 _BATCH = 12
 # The seconds that a gradient must take for threads to gain more than handing over to them costs.
 _WORTH_THREADS = 4e-4
-# New data may favour a distant mode, so an update also starts from the declared values and from a scattered point.
-GUARD_STARTS = 2
 
 
 class Mode(NamedTuple):
@@ -166,13 +164,16 @@ class Geometry:
         )
 
     def modes(self, rng: np.random.Generator, most: int = USUAL_STARTS, near: Sequence[np.ndarray] = ()) -> list[Mode]:
-        """Up to `most` modes that could hold mass, the greatest first: from the points `near`, or scattered ones."""
+        """Up to `most` modes that could hold mass, the greatest first: from the points `near`, and scattered ones.
+
+        New data may favour any mode, so points from an earlier fit take the place of no others.
+        """
         given, usual = [x for x in near if np.isfinite(self._loss(x)[0])], usual_starts(self.size)
-        first, *points = given or starting_points(self.density, self._loss, usual, rng)
+        first, *points = *given, *starting_points(self.density, self._loss, usual, rng)
         # Where the curvature is dear, it is first taken so near the mode that once is enough.
         first = self._first_descent(first, _LITTLE if self.size <= _MANY_NUMBERS else _LITTLE / 100)
         found, are_several = self._searched([self.mode_near(first)], points, most)
-        if are_several and not given:
+        if are_several:
             points = starting_points(self.density, self._loss, USUAL_STARTS + FURTHER_STARTS - usual, rng)[1:]
             found, _ = self._searched(found, points, most)
         return found

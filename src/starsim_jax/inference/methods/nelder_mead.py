@@ -32,6 +32,7 @@ class NelderMeadState(NamedTuple):
         tried: The number of points tried.
         allowed: The most to try.
         fresh: The loss at `x` on other seeds.
+        rival: In an update, the last best point, until the search has ended and is compared with it.
     """
 
     x: Float[np.ndarray, " size"]
@@ -41,6 +42,7 @@ class NelderMeadState(NamedTuple):
     is_settled: bool = False
     fresh: float | None = None
     failure: str | None = None
+    rival: Float[np.ndarray, " size"] | None = None
 
 
 class NelderMead(Method):
@@ -99,7 +101,9 @@ class NelderMead(Method):
         from scipy.optimize import minimize
 
         keys, size = random_keys(self.rng(_SEEDS), self.n_runs), self.posterior.space.size
-        best = state or NelderMeadState(self.first_guess, np.inf, 0, self.steps)
+        best = state or NelderMeadState(
+            np.asarray(self.posterior.initial, float), np.inf, 0, self.steps, rival=self.rival
+        )
 
         def tried(x: np.ndarray) -> float:
             nonlocal best
@@ -114,11 +118,20 @@ class NelderMead(Method):
             else (best.x, *scatter(self.posterior.space, self.rng(_POINTS), min(_SCREENED * size, self.steps // 4)))
         ):
             tried(x)
+        if best.loss == np.inf and best.rival is not None:
+            tried(best.rival)
         if best.loss == np.inf:
             raise ValueError(f"The search cannot start. {best.failure or self._impossible(keys, workers)}")
         yield best
         # The runs' own noise makes hollows, in which one simplex can be caught. So it restarts while that gains.
-        while not best.is_settled and best.tried < best.allowed:
+        while (is_gaining := not best.is_settled and best.tried < best.allowed) or best.rival is not None:
+            if not is_gaining:
+                assert best.rival is not None
+                least = best.loss
+                if tried(best.rival) < least:
+                    best = best._replace(is_settled=False, allowed=best.tried + self.steps)
+                best = best._replace(rival=None)
+                continue
             before, signs = best, self.rng(_POINTS, best.tried).choice([-1, 1], size)
             simplex = best.x + _FIRST_SIZE * np.vstack([np.zeros(size), np.diag(signs)])
             settings = dict(

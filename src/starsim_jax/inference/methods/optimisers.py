@@ -134,23 +134,15 @@ class LBFGS(Optimiser):
         )
 
     def work_left(self, state: LBFGSState | None) -> int:
-        return self._first_count if state is None else len(state.starts)
-
-    @property
-    def _first_count(self) -> int:
-        """An update starts from the last best point, and from one other that shows whether it is still the best."""
-        return 2 if self.may_add and self.earlier is not None else self.starts
+        return self.starts + (self.rival is not None) if state is None else len(state.starts)
 
     def _first(self, loss: Loss) -> LBFGSState:
-        rng = np.random.default_rng(self.seed)
-        if self.earlier is None or not np.isfinite(loss(self.first_guess)[0]):
-            return LBFGSState(starting_points(self.posterior, loss, self.starts, rng))
-        return LBFGSState([self.first_guess, *starting_points(self.posterior, loss, self._first_count, rng)[:-1]])
+        starts = starting_points(self.posterior, loss, self.starts, np.random.default_rng(self.seed))
+        return LBFGSState(starts if self.rival is None or loss(self.rival)[0] == np.inf else [self.rival, *starts])
 
     def _are_too_few(self, optima: Sequence[Optimum]) -> bool:
-        """If the usual starts found several modes; or if, in an update, the last best point led to a lesser one."""
-        is_beaten = len(optima) == 2 and optima[1].loss < optima[0].loss
-        return (len(optima) == self.starts or is_beaten) and are_several_modes(optima)
+        """Whether the usual starts, of which an update has one more, found several modes."""
+        return len(optima) <= self.starts + 1 and are_several_modes(optima)
 
     def _descent(self, loss: Loss, state: LBFGSState, workers: Workers) -> Optimum:
         """From the next start. With many numbers the last digits are dear, so only a rival to the best gets them."""
@@ -214,6 +206,7 @@ class OptaxState(NamedTuple):
         best: The best point so far.
         least: Its loss.
         gain: What a few steps of L-BFGS found to be left, at the end.
+        rival: In an update, the last best point, until a second descent starts from it.
     """
 
     x: Float[Value, " size"]
@@ -222,6 +215,7 @@ class OptaxState(NamedTuple):
     least: Value
     done: int = 0
     gain: float | None = None
+    rival: Float[np.ndarray, " size"] | None = None
 
 
 class Optax(Optimiser):
@@ -266,15 +260,19 @@ class Optax(Optimiser):
         return OptaxState(*jax.tree.map(np.array, (x, self.optimiser.init(x), x, jnp.array(np.inf, x.dtype))))
 
     def work_left(self, state: OptaxState | None) -> int:
-        return self.steps - (state.done if state else 0)
+        return self.steps * (1 + ((state or self).rival is not None)) - (state.done if state else 0)
 
     def states(self, state: OptaxState | None, workers: Workers) -> Iterator[OptaxState]:
-        state = state or self._from(self.first_guess.astype(self.posterior.initial.dtype))
-        while count := min(_CHUNK, self.steps - state.done):
+        state = state or self._from(self.posterior.initial)._replace(rival=self.rival)
+        while state.done < self.steps or state.rival is not None:
+            if state.done == self.steps:
+                start = self._from(np.asarray(state.rival, state.x.dtype))
+                state = start._replace(best=state.best, least=state.least) if np.isfinite(state.least) else start
+            count = min(_CHUNK, self.steps - state.done)
             x, inner, best, least = jax.device_get(self._run(tuple(state[:4]), count, self.posterior.observations))
-            if not np.isfinite(least):
+            if not np.isfinite(least) and state.rival is None:
                 raise ValueError(f"The fit cannot start at the declared values. {self.posterior.why_impossible()}")
-            yield (state := OptaxState(x, inner, best, least, state.done + count))
+            yield (state := OptaxState(x, inner, best, least, state.done + count, rival=state.rival))
             workers.tick(count)
         # Having stopped moving proves nothing, so a few steps of L-BFGS look for what was left.
         better = descend(numpy_loss(self.posterior, self.priors), np.asarray(state.best, float), workers, 20)

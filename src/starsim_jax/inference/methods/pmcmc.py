@@ -117,9 +117,10 @@ class PMCMC(Chains):
             return swarm
 
         points = [np.asarray(self.posterior.initial, float), *scatter(space, self.rng(_STARTS), self.chains - 1)]
-        if self.earlier is not None:
-            points = list(self.earlier[np.linspace(0, len(self.earlier) - 1, self.chains).astype(int)])
-        swarms = workers.map(after_if2, range(self.chains), points)
+        points += [] if self.rival is None else [self.rival]
+        swarms = workers.map(after_if2, range(len(points)), points)
+        if self.rival is not None:
+            del swarms[min(range(len(swarms)), key=lambda index: swarms[index].merit)]
         best = max(swarms, key=lambda swarm: swarm.merit)
         particles, found = self._counted(best.centre, workers)
         root = np.linalg.cholesky(best.covariance + 1e-10 * np.eye(space.size))
