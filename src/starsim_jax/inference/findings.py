@@ -48,18 +48,18 @@ class Findings:
         held = {x: self.posterior.space.declared[x] for x in restated_R0(self.posterior.model.program, self.values)}
         return {name: value for name, value in self.values.items() if name in own} | held
 
-    def run(self, names: Mapping[str, str] | None = None, **changes: Any) -> Any:
-        """The sim at `values`, with any `changes`, run. `names` has what the changed sim calls any of them."""
+    def at_values(self, names: Mapping[str, str] | None = None, **changes: Any) -> Any:
+        """The sim at `values`, with any `changes`. `names` has what the changed sim calls any of them."""
         declared, own = self.posterior.space.pars, self.posterior.model.pars
         values = {name: declared[name].replace(value=x) if name in own else x for name, x in self.model_values.items()}
         for old, new in ((old, new) for old, new in (names or {}).items() if old in self.values):
             values.pop(old, None)
             values[new] = declared[old].replace(value=self.values[old])
-        return self.method.sim.new(pars=values, **changes).run_quietly()
+        return self.method.sim.new(pars=values, **changes)
 
     @functools.cached_property
     def sim(self) -> Any:
-        sim = self.run()
+        sim = self.at_values().run_quietly()
         if self.samples:
             sim.notes.append(_AT_THE_MEAN)
         return sim

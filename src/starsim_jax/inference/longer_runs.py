@@ -57,18 +57,33 @@ def _by_longer_model(
     if longer is None or run_size(longer, names) > most:
         return None
     runner, widened = Runner(sim, names), dict(values)
-    lengths = {name: len(x) for name, x in own.pars.items() if x.shape != longer.pars[name].shape}
-    for name in lengths.keys() & values.keys():
+    for name in (name for name, x in own.pars.items() if name in values and x.shape != longer.pars[name].shape):
         widened[name] = np.repeat(np.asarray(longer.pars[name])[None], len(keys), 0)
-        widened[name][:, : lengths[name]] = values[name]
+        widened[name][:, : len(own.pars[name])] = values[name]
     runner.model = longer
-    results, points = runner(widened, keys, workers).results, own.program.timeline.steps + 1
-    t, arrays = jax.tree.map(lambda each: each[:, :points], (results.t, results.arrays))
+    return _cut_short(runner(widened, keys, workers).results, own)
+
+
+def _cut_short(results: Results, own: Model) -> Results:
+    """A longer model's runs, as those of the sim's own."""
+    t, arrays = jax.tree.map(lambda each: each[:, : own.program.timeline.steps + 1], (results.t, results.arrays))
     for name in held_to_stop(own.program) & arrays.keys():
         arrays[name] = jax.tree.map(lambda each: np.concatenate([each[:, :-1], each[:, -2:-1]], 1), arrays[name])
-    pars = {name: each[:, : lengths[name]] if name in lengths else each for name, each in results.pars.items()}
-    constants = tuple(np.broadcast_to(each, (len(t), *each.shape)) for each in jax.device_get(own.constants))
+    pars, constants = jax.tree.map(
+        lambda each, like: each[:, : len(like)] if like.ndim else each,
+        (results.pars, results.constants),
+        (own.pars, own.constants),
+    )
     return dataclasses.replace(results, t=t, arrays=arrays, pars=pars, constants=constants, program=own.program)
+
+
+def one_run(sim: Fittable) -> Results:
+    """The results of a sim at its own values. It raises if the run fails."""
+    if (longer := longer_model(sim)) is None:
+        return sim.run_quietly().results
+    results = jax.tree.map(lambda each: np.asarray(each)[None], longer())
+    sim.declared_model.raise_unless_ok(results.status)
+    return jax.device_put(jax.tree.map(lambda each: each[0], _cut_short(results, sim.declared_model)))
 
 
 def whole_runs(sim: Fittable, values: Values, keys: np.ndarray, workers: Workers) -> Results:

@@ -19,6 +19,7 @@ from .density import LogDensity
 from .filtering.posterior_filter import Filter
 from .findings import Findings
 from .fit_target import Fittable, posterior_of
+from .longer_runs import one_run
 from .methods.method_base import workers_for
 from .projection import Projection, Values, free_runs, warn_of_failures, with_longer_walks
 from .scenario_priors import SCENARIOS, ScenarioPriors
@@ -80,7 +81,7 @@ def _projection(
     is_one_point = found.samples is None and not priors.are_drawn
     is_one_run = is_one_point and isinstance(posterior, LogDensity)
     if is_one_run and not replaced:
-        results = (found.run(priors.names_in(sim), **changes) if changes else found.sim).results
+        results = one_run(found.at_values(priors.names_in(sim), **changes)) if changes else found.sim.results
         return Projection(results, posterior, found.values, method.seed)
     if conditioned and not is_one_run:
         method.require_conditioning()

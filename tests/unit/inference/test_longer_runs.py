@@ -6,7 +6,7 @@ import pytest
 
 import starsim_jax as ss
 from starsim_jax.backend.workers import workers
-from starsim_jax.inference.longer_runs import kept_of_runs, longer_model, whole_runs
+from starsim_jax.inference.longer_runs import kept_of_runs, longer_model, one_run, whole_runs
 from starsim_jax.inference.runner import Runner
 
 KEYS = np.zeros((2, 2), np.uint32)
@@ -54,6 +54,15 @@ def test_the_results_are_those_of_the_sims_own_model_and_a_later_stop_compiles_n
     assert expected.ok.all() and jax.tree.structure(found) == jax.tree.structure(expected)
     for ours, own in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(ours, own, rtol=1e-10, atol=1e-10, strict=True)
+
+
+@pytest.mark.slow
+def test_one_run_at_a_later_stop_compiles_nothing_and_is_the_sims_own(compilations):
+    one_run(reported(24))
+    compilations.clear()
+    found = one_run(sim := reported(28, pars=dict(trend_steps=[1, -1, 2, 1])))
+    assert not compilations
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, rtol=1e-10, strict=True), found, sim.run().results)
 
 
 @pytest.mark.slow
