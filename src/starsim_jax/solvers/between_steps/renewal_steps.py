@@ -1,17 +1,21 @@
 """The ODE of a plain renewal process, which needs no integrator: within a step, the force of infection is constant."""
 
 import functools
-from typing import Any
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from ...backend.arrays import Value, varying_like
+from ...backend.loops import one_loop, reversible_loop
 from ...program.dynamics import as_counts, blocks_of, stacked
 from ...program.nodes import Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
-from ...program.program import Program
+from ...program.program import Flow, Program
 from ...program.shapes import ByGroup, StepNumber
 from ...program.time_leaves import at_times, step_index
 from ..base import Advanced
@@ -52,46 +56,88 @@ def _coefficients(program: Program, env: Environment, rate: Node, times: Value) 
     return nodes, [sum(each) / len(each) if len(each) > 1 else each[0] for each in zip(*tables, strict=True)]
 
 
-def advance(program: Program, env: Environment, state: OdeState, first: StepNumber, steps: int) -> Advanced:
-    """Take steps of the recurrence, with everything that can be worked out ahead outside the loop."""
-    (disease,), conveyor, dt = program.diseases, renewals(program)[0], program.timeline.dt
-    ((infection, flow),) = ((i, x) for i, x in enumerate(program.flows) if x.timing == "hazard")
-    indices, times = first + np.arange(steps), middles(program, first, steps)
-    nodes, columns = _coefficients(program, env, flow.rate, times)
-    leaving = jnp.asarray(evaluate(conveyor.leaving, env))
+class _Problem(NamedTuple):
+    """What the loop reads.
+
+    Attributes:
+        start: The susceptible, the conveyor's first slot, its later ones, the infectious and the removed.
+        leaving: The conveyor's chances.
+        constants: What the rate of infection reads that never changes.
+        columns: For each step, what else it reads but the counts.
+        indices: The number of each step.
+    """
+
+    start: tuple[Value, ...]
+    leaving: Value
+    constants: list[Value]
+    columns: list[Value]
+    indices: Value
+
+
+def _loop(program: Program, flow: Flow, nodes: list[Node], problem: _Problem) -> Any:
+    """The last state; and for each step, the four states and the people who made each transition."""
+    conveyor, leaving, staying = renewals(program)[0], problem.leaving, 1 - problem.leaving[:-1]
 
     def step(now: tuple[Any, ...], row: tuple[Value, list[Value]]) -> tuple[tuple[Any, ...], tuple[ByGroup, ...]]:
-        susceptible, waiting, infectious, removed = now
-        counts = as_counts(program, [(susceptible, waiting.sum(0), infectious, removed)])
-        amount = evaluate(flow.rate, env | counts | dict(zip(nodes, row[1], strict=True))) * dt
+        susceptible, fresh, older, infectious, removed = now
+        env = as_counts(program, [(susceptible, fresh + older.sum(0), infectious, removed)])
+        env |= dict(zip(nodes, [*problem.constants, *row[1]], strict=True))
+        amount = evaluate(flow.rate, env) * program.timeline.dt
         if flow.spares_source:
-            new = jnp.broadcast_to(amount, disease.shape)
+            new = jnp.broadcast_to(amount, susceptible.shape)
         else:
             new = -susceptible * jnp.expm1(-amount)
-            susceptible = susceptible - new
-        waiting = jnp.concatenate([waiting[:1] + new, waiting[1:]])
-        going = waiting * leaving
-        later = jnp.concatenate([jnp.zeros_like(waiting[:1]), (waiting - going)[:-1]])
-        # As a product, the sum is quicker.
-        due = jnp.tensordot(leaving.ravel(), waiting, 1) if leaving.size == len(leaving) else going.sum(0)
-        after, moved = (later, due, removed + infectious), (due, infectious)
+            susceptible -= new
+        fresh += new
+        # As a product, a sum is quicker.
+        is_shared = leaving.size == len(leaving)
+        due = jnp.tensordot(leaving[1:].ravel(), older, 1) if is_shared else (leaving[1:] * older).sum(0)
+        due += leaving[0] * fresh
+        later = jnp.concatenate([fresh[None], older[:-1]]) * staying
+        after, moved = (0 * fresh, later, due, removed + infectious), (due, infectious)
         if conveyor.steps > 1:
             ends = conveyor.ends_period(program.timeline, row[0])
-            after = jax.tree.map(functools.partial(jnp.where, ends), after, (waiting, infectious, removed))
+            after = jax.tree.map(functools.partial(jnp.where, ends), after, (fresh, older, infectious, removed))
             moved = jax.tree.map(lambda each: ends * each, moved)
-        return (susceptible, *after), (
-            susceptible,
-            jnp.tensordot(np.ones(len(later)), after[0], 1),
-            *after[1:],
-            new,
-            *moved,
-        )
+        waiting = after[0] + jnp.tensordot(np.ones(len(later)), after[1], 1)
+        return (susceptible, *after), (susceptible, waiting, *after[2:], new, *moved)
 
+    return lax.scan(step, varying_like(problem.start, problem), (problem.indices, problem.columns))
+
+
+def _pulled_back(loop: Callable[[_Problem], Any], problem: _Problem, _: Any, cotangent: Any, wanted: Any) -> Any:
+    """The loop is run again beside its transpose, so that the two are one kernel."""
+    is_none = functools.partial(operator.is_, None)
+
+    def read(moving: Any) -> Any:
+        outputs = loop(eqx.combine(moving, problem))
+        return jax.tree.map(lambda weight, x: None if weight is None else x, cotangent, outputs, is_leaf=is_none)
+
+    return jax.vjp(read, wanted)[1](cotangent)[0]
+
+
+def advance(
+    program: Program, env: Environment, state: OdeState, first: StepNumber, steps: int, forward: bool
+) -> Advanced:
+    """Take steps of the recurrence, with everything that can be worked out ahead outside the loop."""
+    (disease,), dt = program.diseases, program.timeline.dt
+    ((infection, flow),) = ((i, x) for i, x in enumerate(program.flows) if x.timing == "hazard")
+    indices, times = first + np.arange(steps), middles(program, first, steps)
+    constant = [node for node in slower_parts([flow.rate], Varies.WITH_COUNTS) if node.varies == Varies.NEVER]
+    changing, columns = _coefficients(program, env, flow.rate, times)
     blocks = blocks_of(disease, state.counts[0])
-    start = blocks[SUSCEPTIBLE], blocks[WAITING][:-2], blocks[INFECTIOUS][0], blocks[REMOVED]
-    end, rows = lax.scan(step, varying_like(start, (start, list(env.values()))), (indices, columns))
+    start = blocks[SUSCEPTIBLE], blocks[WAITING][0], blocks[WAITING][1:-2], blocks[INFECTIOUS][0], blocks[REMOVED]
+    leaving, *constants = (evaluate(node, env) for node in (renewals(program)[0].leaving, *constant))
+    problem = jax.tree.map(jnp.asarray, _Problem(start, leaving, constants, columns, indices))
+    loop = functools.partial(_loop, program, flow, constant + changing)
+    if forward:
+        end, rows = one_loop(loop, problem)
+    else:
+        end, rows = reversible_loop(lambda each: (loop(each), ()), functools.partial(_pulled_back, loop), problem)
     none = jnp.zeros((2, *disease.shape))
-    counts = stacked(disease, [end[0], jnp.concatenate([end[1], none]), jnp.concatenate([end[2][None], none]), end[3]])
+    counts = stacked(
+        disease, [end[0], jnp.concatenate([end[1][None], end[2], none]), jnp.concatenate([end[3][None], none]), end[4]]
+    )
     events = {i: rows[5 if x.source == WAITING else 6] for i, x in enumerate(program.flows)} | {infection: rows[4]}
     clock = at_times(program, env, times) | {step_index(program.timeline): indices}
 

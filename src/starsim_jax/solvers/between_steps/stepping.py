@@ -366,7 +366,7 @@ def _advance(
         return advanced._replace(state=Stepped(advanced.state, state.control))
     env = _with_constants(program, env)
     if solver == ode() and reasons_to_step(solver, program) == ["conveyors"] and renewal_steps.is_recurrence(program):
-        advanced = renewal_steps.advance(program, env, state.own, first, steps)
+        advanced = renewal_steps.advance(program, env, state.own, first, steps, forward)
         return advanced._replace(state=Stepped(advanced.state, state.control))
 
     def one_step(before: Stepped, index: Value) -> tuple[Stepped, Any]:
