@@ -33,7 +33,7 @@ def weighted_interval_score(quantiles: np.ndarray, observed: np.ndarray) -> np.n
 
     # Its weighted_interval_score, in NumPy, adds the median itself in place of the median's error (version 0.10).
     levels = np.array(HUB_QUANTILES)[:, None]
-    return 2 * scoringrules.quantile_score(observed, quantiles, levels, backend="numpy").mean(0)
+    return 2 * scoringrules.quantile_score(observed, quantiles, levels).mean(0)
 
 
 def scores_of(draws: np.ndarray, observed: np.ndarray) -> dict[str, np.ndarray]:
@@ -42,7 +42,7 @@ def scores_of(draws: np.ndarray, observed: np.ndarray) -> dict[str, np.ndarray]:
 
     scores = {
         "wis": weighted_interval_score(quantiles_of(draws, HUB_QUANTILES), observed),
-        "crps": scoringrules.crps_ensemble(observed, draws.T, estimator="qd", backend="numpy"),
+        "crps": scoringrules.crps_ensemble(observed, draws.T, estimator="qd"),
     }
     for band in BANDS:
         low, high = quantiles_of(draws, [0.5 - band / 200, 0.5 + band / 200])
