@@ -59,6 +59,12 @@ def is_measured(cells: TypedColumn) -> bool:
     return bool(np.any(cells.least[cells.types == CellType.NUMBER] % 1))
 
 
+def is_all_censored(cells: TypedColumn) -> bool:
+    """Whether a column has cells, and each that is filled is under or over a limit."""
+    labels = [label for label, kind in zip(cells.labels, cells.types, strict=True) if kind != CellType.MISSING]
+    return bool(labels) and all(_NOT_DETECTED.fullmatch(each) or _COMPARED.fullmatch(each) for each in labels)
+
+
 def censored(table: Table, column: int, detection_limit: float | str | None) -> Censored:
     """A column of observations. With a `detection_limit`, no value at or under it was measured."""
     cells = table.columns[column]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .detection_limits import is_all_censored
 from .tables import CellType, Table, TypedColumn, is_total, numbered, option, words
 from .tables.bands import band_of, is_range, lower_bounds, refuse_codes, refuse_date, standard_title
 from .tables.cells import label_of
@@ -40,7 +41,8 @@ def in_long_form(table: Table, times: Sequence[int], named: Sequence[int], resul
     if by not in (None, "age"):
         if result is None:
             raise ValueError(f"With by={by!r}, say which result the columns count: ss.SimData(..., result=).")
-        parts = {i: (result, header[i]) for i in free if i not in (*labels, *named)}
+        counts = (i for i in free if i not in labels or is_all_censored(table.columns[i]))
+        parts = {i: (result, header[i]) for i in counts if i not in named}
     else:
         parts = _by_age(table, [i for i in free if result or by or i not in named], result, by is not None)
     if not parts:

@@ -14,7 +14,7 @@ from ..errors import unknown
 from ..model.timeline import Timeline, is_date
 from ..model.units import DAYS_IN
 from .csv_frames import guarded_frame
-from .detection_limits import checked_limit, is_measured
+from .detection_limits import checked_limit, is_measured, titles_in
 from .display import Card, Displayed, listed
 from .periods import Spacing
 from .remembered_calls import remembered
@@ -186,7 +186,7 @@ class SimData(Displayed):
             table = table.with_rows(~table.columns[column].meets(is_total))
         if not len(table):
             raise ValueError(f"{table.name} has no rows.")
-        fixed = [*times, *self._vintage(table, known).values()]
+        fixed = [*times, *self._vintage(table, known).values(), *map(table.column, titles_in(self.detection_limit))]
         return in_long_form(table, fixed, list(known.values()), result, by)
 
     def _vintage(self, table: Table, aliases: Mapping[str, int]) -> dict[str, int]:

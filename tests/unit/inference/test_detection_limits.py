@@ -145,6 +145,14 @@ def test_a_table_of_measurements_reads_back_and_is_plotted():
     assert np.isfinite(sim.data.plot().axes[0].get_ylim()).all()
 
 
+def test_each_site_may_have_a_column_even_if_nothing_was_detected_there():
+    columns = dict(t=[1, 2, 3], north=[2.5, "<0.5", "ND"], south=["ND", "ND", "<0.25"], lod=[1, 2, 1])
+    data = ss.SimData(columns, result="leaving", by="place", detection_limit="lod")
+    sim = ss.Sim(decaying(), stratify=dict(place=dict(north=9, south=9)), data=data)
+    (comparison,) = sim.log_density(ss.lognormal(cv=0.5)).comparisons
+    np.testing.assert_array_equal(comparison.aligned.limits()[1], [NAN, 0.5, 1, 1, 2, 0.25])
+
+
 MEANS = 150 * -np.diff(np.exp(-0.5 * np.arange(4)))
 
 

@@ -94,7 +94,7 @@ def test_a_prior_of_numpyros_has_the_conjugate_mode(tmp_path):
     fit = counted(ss.par(0.3, bounds=[0, 5], name="x")).fit(pars=dict(x=prior), likelihood=ss.poisson(), starts=2)
     assert fit.pars["x"] == pytest.approx((3 + COUNTS.sum() - 1) / (4 + 60), rel=1e-4)
     ss.save(tmp_path / "fit.zip", fit)
-    assert ss.load(tmp_path / "fit.zip").pars["x"] == pytest.approx(fit.pars["x"])
+    assert ss.load(tmp_path / "fit.zip", code=[prior]).pars["x"] == pytest.approx(fit.pars["x"])
     par = pickle.loads(pickle.dumps(ss.par(0.3, prior=distributions.Uniform(0.1, 0.6))))
     (unknown,) = counted(par).log_density(ss.poisson()).space.unknowns
     assert (unknown.low, unknown.high) == (0.1, 0.6)
@@ -144,3 +144,11 @@ def test_a_hierarchy_with_bounds_has_scipys_density(kind):
 def test_what_has_no_meaning_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_lognormal_is_the_same_by_its_coefficient_of_variation():
+    by_cv, by_std = (
+        ss.Sim(ss.SIR(dur_inf=each)).lowered.program.compartments
+        for each in (ss.lognormal(6, cv=0.25), ss.lognormal(6, 1.5))
+    )
+    assert by_cv == by_std > 10

@@ -159,6 +159,7 @@ def chain(share=0.5, **first):
         (lambda: sim_of(chain(delay=ss.par(GAMMA + 1, bounds=[1, 9]))), "no number of its own"),
         (lambda: sim_of(dict(leaving=A >> B @ (GAMMA + SHORT))), "a state for each"),
         (lambda: sim_of(dict(leaving=A >> B @ GAMMA + 2), solver="abm"), "a state for each"),
+        (lambda: sim_of(chain(reported_after=GAMMA + 1)), "one distribution"),
         (lambda: ss.Sim(ss.SIR(dur_inf=GAMMA + SHORT)), "a state for each"),
     ],
 )

@@ -156,7 +156,7 @@ def _shapes_R0(compiler: Compiler, family: type[families.Family]) -> bool:
 
 def _stage_ratio(compiler: Compiler, distribution: Distribution) -> Node:
     """mean^2 / variance, without the arguments that only stretch the distribution."""
-    if "shape" in distribution.names or distribution.family is families.Exponential:
+    if {"shape", "cv"} & set(distribution.names) or distribution.family is families.Exponential:
         args = (expressions.ONE if name in LOCATIONS else arg for name, arg in distribution.arguments.items())
         distribution = replace(distribution, args=tuple(args))
     return compiler.moment(distribution, "stages")
