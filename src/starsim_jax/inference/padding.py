@@ -98,11 +98,8 @@ class Padded:
             # An empty cell repeats the first, which is real, and so can have no infinite gradient of its own.
             return jnp.where(is_seen, each, each[0]) if jnp.shape(each) == is_seen.shape else each
 
-        return jnp.where(
-            is_seen,
-            self.comparison.pointwise(*jax.tree.map(filled, (cells, expected, arguments)), None, log_factorials),
-            0,
-        ).sum()
+        cells, expected, arguments = jax.tree.map(filled, (cells, expected, arguments))
+        return jnp.where(is_seen, self.comparison.pointwise(cells, expected, arguments, None, log_factorials), 0).sum()
 
 
 @jax.tree_util.register_dataclass

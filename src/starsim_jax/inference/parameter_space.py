@@ -202,7 +202,8 @@ class Space:
         parents = [self.names[each] for each in parameters_in(par.prior)] if par.prior else []
         for parent in parents:
             self._place(parent)
-        shape, support, scale = np.shape(par.value), (-math.inf, math.inf), 1.0
+        shape, support = np.shape(par.value), (-math.inf, math.inf)
+        scale: Value = 1.0
         is_standardised = False
         if par.prior is not None:
             par.prior.require_complete(f"the prior of {name}")

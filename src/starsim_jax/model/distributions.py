@@ -497,8 +497,8 @@ def dirichlet(concentration: Any = 1.0) -> Distribution:
 
 
 # NumPyro's constraints that are bounds on each element alone.
-_BOUNDS = ("Real", "Positive", "Nonnegative", "GreaterThan", "GreaterThanEq", "LessThan", "LessThanEq", "Interval")
-_BOUNDS += ("UnitInterval", "OpenInterval", "SoftplusPositive")
+_BOUNDS = {"Real", "Positive", "Nonnegative", "GreaterThan", "GreaterThanEq", "LessThan", "LessThanEq", "Interval"}
+_BOUNDS |= {"UnitInterval", "OpenInterval", "SoftplusPositive"}
 
 
 def is_numpyros(given: Any) -> bool:

@@ -58,7 +58,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, text, mess
     "text, message",
     [
         (CLEAN + "2020-03-14,8\n", "row 5.*repeats"),
-        (CLEAN + "2020-03-15,>5\n", "row 5.*'>5' is not a number"),
+        (CLEAN + "2020-03-15,~5\n", "row 5.*'~5' is not a number"),
         (CLEAN + "2020-03-15,1,200\n", "row 5 has more cells"),
         (CLEAN + "March 2020,3\n", "row 5.*as a date"),
         ("date,I\n13/03/2020,1\n03/14/2020,2\n", "row 3.*as a date"),

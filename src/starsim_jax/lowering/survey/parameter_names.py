@@ -191,8 +191,8 @@ class _Namer:
                 return self._distribution(expr, claim)
             case Op("+") if self.slot.role in ("delay", "dur") and len(delays := delays_in(expr)) > 1:
                 claim.require_no_bounds()
-                parts = (self._claim(each, claim.part(str(number))) for number, each in enumerate(delays, 1))
-                return functools.reduce(functools.partial(Op, "+"), parts)
+                named = (self._claim(each, claim.part(str(number))) for number, each in enumerate(delays, 1))
+                return functools.reduce(functools.partial(Op, "+"), named)
             case PerAct(levels):
                 ways = [claim] if len(levels) == 1 else [claim.part("m2f"), claim.part("f2m")]
                 return PerAct(tuple(map(self._claim, levels, ways)))
