@@ -129,7 +129,7 @@ def _distinct(program: Program, env: Environment, node: Node, times: Environment
     known = [times[each] for each in pieces if each not in dates]
     if not pieces or node.varies > Varies.IN_STEPS or not all(isinstance(each, np.ndarray) for each in known):
         return times, slice(None)
-    rows = np.unique(known, return_index=True, axis=1)[1] if known else np.zeros(1, int)
+    rows: Value = np.unique(known, return_index=True, axis=1)[1] if known else np.zeros(1, int)
     if dates:
         # Those dates are on time points, and the moments are half a step apart.
         ahead = jnp.round(2 * (jnp.concatenate([*dates.values()]) - times[TIME][0]) / program.timeline.dt)

@@ -71,11 +71,8 @@ def find_segments(program: Program, env: Environment, first: StepNumber, steps: 
         barriers = [node for node in _uncrossed(program) if node in fixed]
         known = _inside(timeline, (fixed[node] for node in barriers if node not in dates))
         reach = _reach(np.searchsorted(timeline.points, known), timeline.steps, first, steps)
-        for date in (
-            () if reach is None else (x for node in barriers if node in dates for x in jnp.unstack(dates[node]))
-        ):
-            ahead = jnp.round((date - start) / timeline.dt)
-            reach = jnp.where(ahead > 0, jnp.minimum(reach, ahead), reach)
+        if reach is not None:
+            reach = _up_to(reach, [dates[node] for node in barriers if node in dates], start, timeline.dt)
     inside = start + namespace(length).maximum(length, ON_POINT * timeline.dt) / 2
     if (last := env.get(LAST_STEP)) is not None:
         # The segments after it have no length, and one step crosses them all.
@@ -108,6 +105,14 @@ def _reach(knots: np.ndarray, total: int, first: Value, steps: int) -> Value | N
     if isinstance(first, int):
         return np.minimum(to_next[np.minimum(first + index, total - 1)], steps - index).astype(float)
     return jnp.minimum(jnp.take(to_next, first + index, mode="clip"), steps - index).astype(float)
+
+
+def _up_to(reach: Value, dates: list[Value], start: Value, dt: float) -> Value:
+    """The reach of each segment, cut short at dates that are on time points but known only in the run."""
+    for date in (date for times in dates for date in jnp.unstack(times)):
+        ahead = jnp.round((date - start) / dt)
+        reach = jnp.where(ahead > 0, jnp.minimum(reach, ahead), reach)
+    return reach
 
 
 def _nearby(program: Program, knots: np.ndarray, points: Value) -> Value:
