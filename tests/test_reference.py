@@ -15,7 +15,7 @@ MODULES = {"ss": ss, "ss.solvers": ss.solvers, "ss.geo": ss.geo, "ss.fit": ss.fi
 # The members of these classes that have no underscore because other parts of the library use them, and not users.
 INTERNAL = dict(
     Sim="comparisons declared_model fit_only_values lowered run_quietly scenario solver_lines with_expected_outcomes",
-    Model="at_same_R0 env known_from program raise_unless_ok seed seeded solver stoppable ties undrawn "
+    Model="at_same_R0 env known_from last_step program raise_unless_ok seed seeded solver stoppable ties undrawn "
     "with_more_capacity",
     Fit="arguments declared heading state",
     MultiSim="arguments runs",
