@@ -65,8 +65,8 @@ def _declaration(sim: Fittable, name: str, given: Any) -> Par:
     if isinstance(given, Par):
         return given
     if isinstance(given, Distribution) or is_numpyros(given):
-        new = old.replace(prior=as_prior(given, name))
-        if parameters_in(new.prior):
+        new = old.replace(prior=(prior := as_prior(given, name)))
+        if parameters_in(prior):
             raise ValueError(f"The prior of {name} in pars= has a parameter of its own. Give it numbers.")
         # The declared value may lie outside the prior, and the sim is built for one inside.
         inside = (

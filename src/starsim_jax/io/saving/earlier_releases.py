@@ -92,15 +92,25 @@ class EndedFit(Fit):
         return sim
 
     def project(
-        self, stop: Any = None, draws: int | None = None, interventions: Any = None, conditioned: bool | None = None
+        self,
+        stop: Any = None,
+        draws: int | None = None,
+        interventions: Any = None,
+        conditioned: bool | None = None,
+        pars: Any = None,
     ) -> Any:
         """As `Fit.project`. What the fit's own model is refused for is waived, and nothing that is added to it."""
         if conditioned is None and (history := history_of(self)) and UNCONDITIONED in history.differences:
+            if pars:
+                raise ValueError(
+                    "This fit's runs are free from the start, so pars= cannot be checked against its data. Pass "
+                    "conditioned=False, or fit again."
+                )
             conditioned = False
         with self._as_it_was() as errors:
-            projection = super().project(stop, draws, interventions, conditioned)
+            projection = super().project(stop, draws, interventions, conditioned, pars)
         known = set(map(str, self._refusals))
-        for error in (error for error in errors if interventions is not None and str(error) not in known):
+        for error in (error for error in errors if (interventions is not None or pars) and str(error) not in known):
             raise error
         return projection
 

@@ -38,7 +38,7 @@ def add_walks(readouts: ReadoutBuilder, compilers: list[Compiler]) -> None:
                 name = "".join(context.names[part.steps].rpartition(".")[2].rsplit("_steps", 1))
                 kinds = {each.name: each.kind for each in readouts.readouts if each.module == module}
                 # A state or a transition may have the name, as may the reproduction number of a renewal process.
-                kinds |= {"Rt": "own"} if module in own and "renewal" in own[module].disease.options else {}
+                kinds |= {"Rt": "state"} if module in own and "renewal" in own[module].disease.options else {}
                 name += "_walk" * (kinds.get(name, "value") != "value")
                 if name not in kinds:
                     add_derived(readouts, own.get(module, widest).at(name, "value", module), part)

@@ -9,7 +9,7 @@ from jax import lax
 
 from ...backend.arrays import Value, share_of
 from ...program.dwell_times.generation_times import ByPeriod, chances_of, growth_per_period
-from ...program.dynamics import amount_of, blocks_of, by_place, placed, stacked, state_counts
+from ...program.dynamics import amount_of, blocks_of, by_place, placed, stacked, state_counts, sum_of
 from ...program.leaves import count_node
 from ...program.nodes import Environment, Varies, evaluate
 from ...program.program import PeriodicConveyor, Program
@@ -73,7 +73,7 @@ def steady_growth(program: Program, index: int, env: Environment) -> SteadyGrowt
     held, people = _before_interventions(program, env), counts[index].sum(0)
 
     def caused(own: ByCompartment) -> ByGroup:
-        return sum(_infections(program, index, held, [*counts[:index], own, *counts[index + 1 :]]).values())
+        return sum_of(_infections(program, index, held, [*counts[:index], own, *counts[index + 1 :]]).values())
 
     more = placed(disease, [people if state == INFECTIOUS else None for state in range(len(disease.states))], held)
     rise = jax.jvp(caused, (counts[index],), (more,))[1] * conveyor.steps * program.timeline.dt
@@ -83,7 +83,7 @@ def steady_growth(program: Program, index: int, env: Environment) -> SteadyGrowt
     ages = np.arange(len(chances)).reshape((-1,) + (1,) * len(disease.shape))
     # Those infected in the last period count as 1, and so the infectious as `exp(rate) / R`.
     weights = jnp.where(ages == 0, 1 / R, staying * jnp.exp(jnp.minimum(-rate * ages, 60.0)))
-    seeds = sum(env[count_node(index, state, disease.shape)] for state in (WAITING, INFECTIOUS))
+    seeds = sum_of(env[count_node(index, state, disease.shape)] for state in (WAITING, INFECTIOUS))
     return SteadyGrowth(rate, R, weights / weights.sum(0), seeds)
 
 
