@@ -165,12 +165,18 @@ def states_fit() -> Iterator[Row]:
 
 def updates() -> Iterator[Row]:
     for method in ("nuts", "laplace"):
-        figures = output("fits_update.py", method)
-        if figures["gap"] > 0.5:
-            sys.exit(f"The update by {method} differs from a fresh fit: {figures}")
-        ratio = figures["first"] / figures["update"]
-        against = f"{figures['first']:.1f} s for the first fit; {figures['fresh']:.1f} s afresh, once compiled"
-        cells = [f"{figures['update']:.1f} s", against, "", f"{ratio:.1f}x", "", f"{UPDATE_TARGET}x"]
+        update, fresh = (output("fits_update.py", method, way) for way in ("update", "fresh"))
+        if not update["converged"] or (abs(np.subtract(update["mean"], fresh["mean"])) / fresh["sd"]).max() > 0.5:
+            sys.exit(f"The update by {method} differs from a fresh fit: {update}, {fresh}")
+        ratio = fresh["seconds"] / update["seconds"]
+        cells = [
+            f"{update['seconds']:.1f} s",
+            f"{fresh['seconds']:.1f} s afresh",
+            "",
+            f"{ratio:.1f}x",
+            "",
+            f"{UPDATE_TARGET}x",
+        ]
         yield [f"Ebola update by {method}", *cells], ratio >= UPDATE_TARGET
 
 
