@@ -16,7 +16,7 @@ from ..program.nodes import Environment
 from ..results.results import Results
 from ..solvers.model import Model
 from .findings import Findings
-from .projection import with_longer_walks
+from .projection import with_longer_walks, with_own_futures
 from .scenario_priors import SCENARIOS, ScenarioPriors
 from .scenario_runs import changed_sim, changes_for
 
@@ -58,8 +58,9 @@ def models_of(found: Findings, count: int, stop: Any, interventions: Any) -> Mod
         raise TypeError("fit.models() takes the interventions of one scenario. Call it once for each.")
     sim = changed_sim(method.sim, changes_for(method.sim, stop, interventions))
     model, priors = sim.model, ScenarioPriors(found.posterior.space, [sim], method.rng(SCENARIOS))
-    rng = np.random.default_rng(method.seed) if found.samples else None
-    values = with_longer_walks(sim, priors.renamed(sim, found.draws(count)[0]), rng)
+    values, rng = found.draws(count)[0], np.random.default_rng(method.seed)
+    values = values if found.samples else with_own_futures(found.posterior, values, rng)
+    values = with_longer_walks(sim, priors.renamed(sim, values), rng)
     values |= priors.draw(sim, values)
     count = len(next(iter(values.values())))
     every = jax.tree.map(lambda each: jnp.broadcast_to(each, (count, *np.shape(each))), model)

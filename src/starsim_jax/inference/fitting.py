@@ -27,6 +27,7 @@ from .drawn_models import models_of
 from .findings import Findings
 from .fit_target import Fittable
 from .forecasting.future_draws import USUAL_FORECAST_DRAWS, forecasts_of
+from .methods.choice import has_filter
 from .methods.laplace_draws import USUAL_DRAWS
 from .methods.method_base import run_method
 from .methods.placing import plan
@@ -303,7 +304,8 @@ class Fit(Displayed):
     ) -> Any:
         """Run the fitted model from the start into the future, under one scenario or several.
 
-        Each draw's random walks go on by steps from their prior. At the best point they stand still.
+        After the data, each run's trends go on by their own law. In the one run at an ODE's best point, they take no
+        more random steps.
 
         Args:
             stop: The time to run to. By default, the sim's own.
@@ -370,8 +372,9 @@ class Fit(Displayed):
     ) -> Any:
         """Draw the observations that will follow the data, in the data's own periods and groups.
 
-        The draws hold the uncertainty of the parameters, of the trends' future course, and of the likelihood. The best
-        point of an ODE first gets a posterior, by `method='laplace'`. A stochastic fit's runs agree with the data.
+        The draws hold the uncertainty of the parameters, of the trends' future course, and of the likelihood. A best
+        point first gets a posterior, by `method='laplace'`, `'pmcmc'` or `'abc'`, whichever suits the sim. A stochastic
+        fit's runs agree with the data.
 
         Args:
             horizon: How far past the end of the data to go, in whole periods: a length of time such as `ss.weeks(4)`,
@@ -400,9 +403,14 @@ class Fit(Displayed):
         return dict(zip(interventions, forecasts, strict=True)) if is_several else forecasts[0]
 
     def _with_draws(self) -> Findings:
-        """The findings or, at a best point that has a posterior, draws from that."""
-        has_posterior = isinstance(self._found.posterior, LogDensity) and not self._why_no_draws
-        return self._by_laplace(USUAL_DRAWS)._found if self.samples is None and has_posterior else self._found
+        """The findings or, at a best point, those of the sampler that suits the sim."""
+        method = self._prepared.method
+        if method.gives_draws:
+            return self._found
+        method.require_posterior()
+        if isinstance(method.posterior, LogDensity):
+            return self._by_laplace(USUAL_DRAWS)._found
+        return self._by("pmcmc" if has_filter(method.sim) and method.posterior.has_likelihood else "abc")._found
 
     @property
     def _why_no_draws(self) -> str | None:
@@ -410,8 +418,7 @@ class Fit(Displayed):
         method = self._prepared.method
         if not method.posterior.has_likelihood:
             return "has no likelihood"
-        has_priors = any(each.par.prior for each in method.posterior.space.unknowns)
-        return "was made with priors=False" if has_priors and not method.priors else None
+        return "was made with priors=False" if method.ignores_priors else None
 
     def _drawn_about(self, count: int) -> Findings:
         """Draws for a projection. A fit that an earlier release saved must still project, as it did there."""
@@ -433,13 +440,20 @@ class Fit(Displayed):
                 f"This fit {reason}, so there is no posterior to draw runs from. Use fit.project() without draws=, "
                 "for one run at the best point; or fit again with a likelihood, and without priors=False."
             )
-        if draws not in (made := vars(self).setdefault("_approximations", {})):
-            arguments = self.arguments._replace(method="laplace", devices=None, settings={"draws": draws})
-            made[draws] = fit_sim(self.declared, arguments, self._found)
+        return self._by("laplace", draws=draws)
+
+    def _by(self, method: str, **settings: Any) -> Fit:
+        """The same fit by a sampler, started from this one. It is made once."""
+        made, key = vars(self).setdefault("_approximations", {}), (method, *settings.items())
+        if key not in made:
+            arguments = self.arguments._replace(method=method, devices=None, settings=settings)
+            if (fit := fit_sim(self.declared, arguments, self._found)).interrupted:
+                raise KeyboardInterrupt
+            made[key] = fit
         else:
-            for problem in made[draws].problems:
-                warnings.warn(problem, FitWarning, stacklevel=3)
-        return made[draws]
+            for problem in made[key].problems:
+                warnings.warn(problem, FitWarning, stacklevel=4)
+        return made[key]
 
     def plot(self, results: str | Sequence[str] = (), conditioned: bool | None = None) -> Figure:
         """Plot the data over the fitted model and its 90% predictive band.

@@ -15,7 +15,8 @@ from ..ensembles.scenarios import Scenarios
 from ..errors import FitWarning
 from ..io.display import Card, Displayed
 from ..io.exporting import ToCsv, results_dataset
-from ..model.parameters import Innovations
+from ..model.parameters import Innovations, Par
+from ..model.timeline import ON_POINT
 from ..options import require_memory
 from ..program.names import short_names
 from ..results.plots import plot_results
@@ -223,6 +224,28 @@ def with_longer_walks(sim: Fittable, values: Values, rng: np.random.Generator | 
             more = np.zeros(shape) if rng is None else rng.standard_normal(shape)
             values[name] = np.concatenate([values[name], more], axis=1)[:, : shape[1]]
     return values
+
+
+def with_own_futures(posterior: Posterior, values: Values, rng: np.random.Generator) -> Values:
+    """Copies of a best point, whose trends take steps from their prior between the data's end and the sim's stop."""
+    values = dict(values)
+    for name, par in posterior.space.pars.items():
+        if later := _steps_after_data(posterior, name, par):
+            values[name] = own = values[name].copy()
+            own[:, -later:] = rng.standard_normal(own[:, -later:].shape)
+    return values
+
+
+def takes_steps(sim: Fittable, posterior: Posterior) -> bool:
+    """Whether a fitted trend takes a step after the data end, in this sim."""
+    return any(_steps_after_data(posterior, name, par) for name, par in sim.lowered.parameters.items())
+
+
+def _steps_after_data(posterior: Posterior, name: str, par: Par) -> int:
+    if not (isinstance(par, Innovations) and name in posterior.space.fitted):
+        return 0
+    end = max(float(each.aligned.observed.times.max()) for each in posterior.comparisons)
+    return sum(start >= end - ON_POINT * posterior.model.program.timeline.dt for start in par.starts[1:])
 
 
 def free_runs(sim: Fittable, values: Values, keys: np.ndarray) -> Results:

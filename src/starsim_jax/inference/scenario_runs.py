@@ -21,7 +21,15 @@ from .findings import Findings
 from .fit_target import Fittable, posterior_of
 from .longer_runs import one_run
 from .methods.method_base import workers_for
-from .projection import Projection, Values, free_runs, warn_of_failures, with_longer_walks
+from .projection import (
+    Projection,
+    Values,
+    free_runs,
+    takes_steps,
+    warn_of_failures,
+    with_longer_walks,
+    with_own_futures,
+)
 from .scenario_priors import SCENARIOS, ScenarioPriors
 from .scenario_values import declarations, require_same_fit
 
@@ -87,8 +95,10 @@ def _projection(
         method.require_conditioning()
     conditioned, rng = conditioned is None or conditioned, np.random.default_rng(method.seed)
     fitted = Filter.of(posterior, particles) if conditioned and particles else None
-    values, keys = found.draws(1 if is_one_run else min(count, _PASSES_FOR_PATHS) if fitted and is_one_point else count)
-    longer = with_longer_walks(sim, priors.renamed(sim, values), rng if found.samples else None)
+    are_alike = fitted and is_one_point and not takes_steps(sim, posterior)
+    values, keys = found.draws(1 if is_one_run else min(count, _PASSES_FOR_PATHS) if are_alike else count)
+    values = values if found.samples or is_one_run else with_own_futures(posterior, values, rng)
+    longer = with_longer_walks(sim, priors.renamed(sim, values), None if is_one_run else rng)
     fixed = {
         name: np.broadcast_to(x, (len(next(iter(values.values()))), *np.shape(x)))
         for name, x in sim.lowered.values.items()

@@ -76,13 +76,21 @@ class Innovations(Par):
         time_unit: The unit in which any length of time in `spread` or `argument` is read.
         path: If an argument shapes their path, as a persistence does, the operation that takes them and it to that.
         argument: That argument.
+        starts: When each piece of the path starts. The last so many numbers have no effect before the last so many.
     """
 
     def __init__(
-        self, spread: Expr, time_unit: Unit, path: Any = None, argument: Expr | None = None, **fields: Any
+        self,
+        spread: Expr,
+        time_unit: Unit,
+        path: Any = None,
+        argument: Expr | None = None,
+        starts: tuple[float, ...] = (),
+        **fields: Any,
     ) -> None:
         super().__init__(**fields)
         self.spread, self.time_unit, self.path, self.argument = spread, time_unit, path, argument
+        self.starts = starts
 
 
 def dimension_names(by: Any) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """What lowering has to say: approximations, cautions, and the reasons that a model needs agents."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,26 @@ class SeriesInTime(NamedTuple):
     pars: tuple[str, ...] = ()
 
 
+class Events(NamedTuple):
+    """The `times` at which something happens or a function turns, and the `remedy` if they end too soon."""
+
+    what: str
+    times: tuple[float, ...]
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A traced function of time that holds arrays, and the nodes of its arguments."""
+
+    what: str
+    function: Any
+    args: tuple[Any, ...]
+
+    def __deepcopy__(self, _: Any) -> "Lookup":
+        return self
+
+
 class NeedsAgentsError(Exception):
     """The compartments cannot be laid out."""
 
@@ -47,7 +67,7 @@ class Remarks:
     `inexact` are further reasons for agents if no approximation is allowed.
 
     For `describe()`, `avoided` are the approximations that agents make needless, and `of_routes` lines on each network.
-    A forecast checks that the `series` last as long as it does.
+    A forecast checks that the `series`, `events` and `lookups` last as long as it does.
     """
 
     as_agents: bool = False
@@ -58,6 +78,13 @@ class Remarks:
     avoided: list[str] = field(default_factory=list)
     of_routes: list[tuple[str, str]] = field(default_factory=list)
     series: list[SeriesInTime] = field(default_factory=list)
+    events: list[Events] = field(default_factory=list)
+    lookups: list[Lookup] = field(default_factory=list)
+
+    def turns(self, slot: object, times: Any) -> None:
+        """Record the times within the run at which a user's function jumps or bends."""
+        remedy = "Give it later values; or, to hold the last, give them to ss.timeseries and repeat that one."
+        self.events.append(Events(f"changes of the function in the {slot}", tuple(map(float, times)), remedy))
 
     def caution(self, text: str) -> None:
         self._add(Note(text))

@@ -36,11 +36,8 @@ from .series_draws import Cells, SeriesDraws
 USUAL_FORECAST_DRAWS = 2000
 # If a greater share of the runs fail, the outer quantiles depend on them.
 _MOST_FAILED = 0.01
-# At a best point, the least passes of the filter; and the particles for each path that is taken from one.
-_LEAST_PASSES, _PARTICLES_A_PATH = 10, 4
 # What addresses a forecast's draws, apart from any of a method's.
 _SCENARIOS, _RUNS, _NOISE = 2**31, 2**31 + 10, 2**31 + 11
-_AT_A_POINT = "the fit has no posterior, so the forecast leaves out the uncertainty of its parameters"
 
 
 class ExpectedRuns(NamedTuple):
@@ -112,14 +109,14 @@ def plan_forecast(
     """It refuses all that can be, and makes no run."""
     sim, posterior = method.sim, method.posterior
     comparisons = _chosen(posterior.comparisons, results, posterior.model.solver.is_random)
-    method.require_conditioning()
+    method.require_posterior()
     origin, known_on = end_of_data(sim, posterior.comparisons) if origin is None else (origin, origin)
     cells = [future_cells(sim, each, origin, horizon) for each in comparisons]
     end = max(each.ends.max() for each in cells)
     changes = [changes_for(sim, _stop_for(sim, end), each) for each in scenarios]
     sims = [changed_sim(sim, each) for each in changes]
     for each in sims:
-        require_covariates(each, posterior.space.fitted, end)
+        require_covariates(each, posterior.space.fitted, origin, end)
     futures = [each.in_run(sim.lowered.program, sims[0].lowered.program.timeline) for each in cells]
     # The hub's reference date is the end of the week in which a forecast is made.
     longest = max((x for each in cells for x in each.recurrences.values()), key=lambda each: each.spacing)
@@ -141,11 +138,9 @@ def forecasts_of(
     `with_draws` gives the findings to run, which for a best point are draws about it. By default the `origin` is
     where the data end.
     """
-    plan, found = plan_forecast(found.method, horizon, scenarios, results, origin), with_draws()
+    plan, given, found = plan_forecast(found.method, horizon, scenarios, results, origin), found, with_draws()
     priors = ScenarioPriors(found.posterior.space, [sim for sim, _ in plan.scenarios], found.method.rng(_SCENARIOS))
-    notes = [] if found.samples else [_AT_A_POINT]
-    for note in notes if plan.sim.verbose else ():
-        print(f"  note: {note}")
+    notes = [] if given.samples else [f"the fit is a best point, so its draws are by method={found.method.name!r}"]
     runs = (_runs(found, sim, changes, priors, plan.futures, count) for sim, changes in plan.scenarios)
     return [plan.forecast(_observed(plan.futures, each, count, found.method.rng(_NOISE)), notes) for each in runs]
 
@@ -179,12 +174,7 @@ def _runs(
     one = found.draws(1)[0]
     has_grown = any(x.shape != one[name].shape for name, x in with_longer_walks(sim, one, None).items())
     is_redrawn = has_grown or priors.are_drawn
-    if particles:
-        is_one_point = found.samples is None and not is_redrawn
-        most = max(_LEAST_PASSES, math.ceil(count * _PARTICLES_A_PATH / particles)) if is_one_point else DRAWS_TO_RUN
-        wanted = min(count, most)
-    else:
-        wanted = count if found.samples or is_redrawn else 1
+    wanted = min(count, DRAWS_TO_RUN) if particles else count
     values, keys = found.draws(wanted)
     distinct = len(next(iter(values.values())))
     rows = np.resize(np.arange(distinct), wanted if is_redrawn else distinct)

@@ -69,6 +69,19 @@ class Method(ABC):
     def require_conditioning(self) -> None:  # noqa: B027
         """Raise if the runs at its values cannot be made to agree with the data."""
 
+    @property
+    def ignores_priors(self) -> bool:
+        return not self.priors and any(each.par.prior for each in self.posterior.space.unknowns)
+
+    def require_posterior(self) -> None:
+        """Raise if no sampler would draw from what this method finds the best point of."""
+        if self.ignores_priors:
+            raise ValueError(
+                "This fit leaves out its priors, by priors=False, so it has no posterior from which to draw the "
+                "uncertainty of its parameters. Fit without priors=False; or, for runs at the best point, use "
+                "fit.project()."
+            )
+
     def heading(self, outcome: MethodResult) -> str:
         return f"Best point by {self.name}"
 

@@ -23,6 +23,7 @@ from ...options import require_memory
 from ...program.agent_nodes import is_personal
 from ...program.agent_plan import ContactRoute
 from ...program.nodes import ONE, Node, operation, static, total
+from ...program.notes import Events
 from ...program.program import EVERYONE, Flow, Migration, MovementRecords
 from ...program.sparse_matrices import Links
 from ...program.time_leaves import step_index
@@ -383,6 +384,8 @@ def _moves_of(context: Context, moves: register, kinds: Int[np.ndarray, "rows"] 
     else:
         times = timeline.times_of(times, table.name)
     times = np.asarray(times)[moves.time_codes]
+    remedy = "Add the moves that are expected; or, if none are, a later row that moves nobody, with n of 0."
+    context.remarks.events.append(Events(f"dates of {moves.name}", (*np.unique(times).tolist(),), remedy))
     steps = np.floor((times - timeline.start) / timeline.dt + ON_POINT)
     if context.inner.is_allowed:
         context.inner.lands_on(np.unique(times))

@@ -101,11 +101,12 @@ def knots_of(trend: Trend, timeline: Timeline, beyond: int = 0) -> Float[np.ndar
 
 def innovations_of(trend: Trend, timeline: Timeline, by: tuple[str, ...]) -> Innovations:
     """The parameter that holds a trend's steps. Its arguments are parameters already."""
-    pieces = len(knots_of(trend, timeline)) - 1
+    starts = tuple((timeline.given_start + knots_of(trend, timeline)[:-1]).tolist())
+    pieces = len(starts)
 
     def made(count: int, *shaping: Any) -> Innovations:
         zeros, unit = as_floats(np.zeros(count)), Unit("duration", timeline.unit)
-        return Innovations(trend.std, unit, *shaping, value=zeros, prior=_STANDARD, by=by)
+        return Innovations(trend.std, unit, *shaping, starts=starts, value=zeros, prior=_STANDARD, by=by)
 
     match trend:
         case Autoregressive():

@@ -10,10 +10,11 @@ from ...errors import CapabilityError
 from ...model.expressions import Expr
 from ...model.user_code.random_draws import without_draws
 from ...program.nodes import Node, Varies, operation
+from ...program.notes import Lookup
 from ..context import Context
 from ..survey.slots import Slot
 from .jaxprs import Traced, trace_applied
-from .jumps import landing_on_jumps
+from .jumps import holds_arrays, landing_on_jumps
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,8 @@ def _call(context: Context, slot: Slot, function: Traced, args: list[Node]) -> N
         "jump would be missing from the gradient. For a date of change use ss.timeseries(..., step=True); otherwise "
         "use a continuous form, such as jnp.maximum or jax.nn.sigmoid."
     )
+    if any(x.varies == Varies.SMOOTHLY for x in args) and holds_arrays(args):
+        context.remarks.lookups.append(Lookup(f"function in the {slot}", function, (*args,)))
     in_pieces = landing_on_jumps(context, slot, function, args)
     for i in function.compared({i for i, arg in enumerate(args) if arg.varies >= Varies.SMOOTHLY}):
         is_fixed = args[i].op == "constant" and not context.is_traced(args[i])

@@ -51,6 +51,10 @@ def is_read_at_points(slot: Slot) -> bool:
     return slot.role in _READ_AT_POINTS
 
 
+def holds_arrays(args: list[Node]) -> bool:
+    return any(x.op == "constant" and x.shape for x in args)
+
+
 def is_delivered(context: Context, slot: Slot) -> bool:
     return any((x.module, x.owner) == slot[:2] for x in context.groups.deliveries)
 
@@ -193,7 +197,8 @@ def landing_on_jumps(context: Context, slot: Slot, function: Traced, args: list[
         arguments=tuple(x if i in read else None for i, x in enumerate(arguments)),
         is_linear=all(x.operand.is_linear for x in survey.found),
     )
-    times = _declared_times(context, slot, search)
+    if (times := _declared_times(context, slot, search)) is not None and holds_arrays(args):
+        context.remarks.turns(slot, times)
     if survey.tests_equality and times is not None and not is_delivered(context, slot):
         _refuse_traced_instants(context, slot, function, args, times)
     # With counts among its inputs, what a function does with the time is not seen.

@@ -1,6 +1,7 @@
 """Fitting polynomials, piece by piece, to a function of time that can only be called."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -75,6 +76,18 @@ class PiecewiseFit:
             else:
                 pieces.append(found)
         return None if waiting else pieces
+
+    def turns(self, pieces: list[Piece]) -> list[float]:
+        """The starts of those pieces that the function itself marks, by a decision or by a step between constants."""
+
+        def decisions(each: Piece) -> Hashable:
+            return self._at(each.start + 4 * self._gap)[:2]
+
+        return [
+            after.start
+            for before, after in itertools.pairwise(pieces)
+            if len(before.coefficients) == len(after.coefficients) == 1 or decisions(before) != decisions(after)
+        ]
 
     def _at(self, time: float) -> Sample:
         if time not in self.samples:

@@ -97,7 +97,7 @@ class _Sampler:
     def __init__(self, view: View, numbers: Mapping[Hashable, Any], examples: tuple[Expr, ...] = ()) -> None:
         self.view, self._inputs, self.examples = view, _Inputs({**view.inputs, **numbers}), list(examples)
         self.samples: list[Sample] = []
-        self.cuts, self.read = np.empty(0), self._inputs.read
+        self.cuts, self.turns, self.read = np.empty(0), list[float](), self._inputs.read
         self._forms = {_form(each): index for index, each in enumerate(examples)}
 
     def __call__(self, time: float) -> Sample:
@@ -141,6 +141,7 @@ class _Sampler:
         fit = PiecewiseFit(self, timeline, sample_times(timeline, may_hide_pulses(self.view.function)))
         pieces = fit.pieces(most)
         self.samples, self.cuts = list(fit.samples.values()), np.array(fit.cuts)
+        self.turns = fit.turns(pieces or [])
         return pieces
 
     def row(self, form: int, numbers: Float[np.ndarray, "numbers"]) -> Float[np.ndarray, "columns"]:
@@ -232,6 +233,7 @@ def in_pieces(compiler: Compiler, view: View) -> Expr:
     context, sampler = compiler.context, _Sampler(view, {})
     at_deliveries = _rows_at_points(sampler) if is_delivered(context, view.slot) else None
     table = sampler.table(pieces := _declared_pieces(sampler, has_instants=bool(at_deliveries)))
+    context.remarks.turns(view.slot, sampler.turns)
     starts, stops = np.array([each[:2] for each in pieces]).T
     index = piece(fixed_times(starts[1:], view.timeline))
 
@@ -344,6 +346,7 @@ def in_pieces_for_each_run(compiler: Compiler, view: View, declared: Mapping[Has
     """The same, where it needs the numbers of the parameters, whose `declared` values are by their keys."""
     context, timeline, sampler = compiler.context, view.timeline, _Sampler(view, declared)
     pieces = _declared_pieces(sampler, has_instants=False)
+    context.remarks.turns(view.slot, sampler.turns)
     is_timed, width = bool(sampler.samples), sampler.table(pieces[:1]).shape[-1]
     shape = (2 + is_timed * (2 * len(pieces) + 64), 1 + (DEGREE + 3) * width)
     callback = _TableCallback.of(compiler, view, declared, shape, tuple(sampler.examples))

@@ -1,5 +1,10 @@
 """Forecasts against closed forms, and the periods that they are of against pandas' calendars."""
 
+import math
+import warnings
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +12,7 @@ from builders import A, B, decaying, steady
 from scipy import stats
 
 import starsim_jax as ss
+from starsim_jax.inference import fitting
 from starsim_jax.inference.fit_target import posterior_of
 from starsim_jax.inference.forecasting.future_cells import end_of_data, future_cells
 from starsim_jax.inference.forecasting.future_draws import plan_forecast
@@ -117,10 +123,48 @@ def test_scenarios_start_after_the_data(fit):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
 def test_a_stochastic_forecast_goes_on_from_the_last_count():
     sim = ss.Sim(decaying(0.1), total_pop=50, solver="gillespie", data=dict(t=[1, 2], A=[45, 45]), verbose=0)
-    fit = sim.fit(dict(rate=[0.0999, 0.1001]), ss.exact, particles=2000, iterations=1, steps=0, starts=1)
+    fit = sim.fit(dict(rate=[0.0999, 0.1001]), ss.exact, method="pmcmc", particles=500, chains=2, draws=400, warmup=20)
     assert_drawn_from(fit.forecast(2).to_df().query("horizon == 2").value.to_numpy(), stats.binom(45, np.exp(-0.2)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "sampler"),
+    [(dict(likelihood=ss.exact, particles=500, iterations=2, steps=0, starts=1), "pmcmc"), (dict(steps=9), "abc")],
+)
+def test_a_stochastic_best_point_gives_the_posterior_predictive(options, sampler, monkeypatch):
+    def briefly(sim, arguments, earlier, fit_sim=fitting.fit_sim):
+        fewer = dict(chains=2, draws=600, warmup=100, particles=200) if arguments.method == "pmcmc" else {}
+        return fit_sim(sim, arguments._replace(settings=arguments.settings | fewer), earlier)
+
+    sim = ss.Sim(decaying(0.2, 9), total_pop=20, solver="gillespie", data=dict(t=[0, 1], A=[20, 16]), verbose=0)
+    with warnings.catch_warnings(action="ignore", category=ss.FitWarning):
+        fit = sim.fit(**options)
+        monkeypatch.setattr(fitting, "fit_sim", briefly)
+        forecast = fit.forecast(1)
+    # The chance of staying for a day has a beta posterior. At the best point, the variance would be half of this.
+    assert_drawn_from(forecast.to_df().value.to_numpy(), stats.betabinom(16, 16, 5))
+    assert sampler in forecast.notes[0]
+
+
+def test_a_fit_without_its_priors_has_no_forecast():
+    arguments = FitArguments(None, ss.poisson(), None, None, 1, None, dict(priors=False))
+    with pytest.raises(ValueError, match="priors=False, so it has no posterior"):
+        plan_forecast(prepared(steady(KNOWN), arguments).method, 7, [None], None, None)
+
+
+@pytest.mark.slow
+def test_trends_go_on_from_the_data_at_a_stochastic_best_point_whatever_the_stop():
+    disease = ss.Disease(leaving=A >> B @ ss.random_walk(0.1, std=0.3, every=1, name="rate"))
+    sim = ss.Sim(disease, total_pop=50, solver="binomial", stop=4, data=dict(t=[1, 2], A=[45, 41]), verbose=0)
+    with warnings.catch_warnings(action="ignore", category=ss.FitWarning):
+        fit = sim.fit(likelihood=ss.poisson(), method="search", steps=5, n_runs=2)
+    for results in (fit.project(stop=6).results, fit.models(400, stop=6)()):
+        variances = np.diff(np.log(results["rate"].values[:, :6]), axis=1).var(0)
+        assert variances == pytest.approx([0, 0.09, 0.09, 0.09, 0.09], rel=4 * np.sqrt(2 / 400), abs=1e-9)
 
 
 @pytest.mark.slow
@@ -174,9 +218,9 @@ def test_a_likelihoods_column_is_read_from_later_rows():
 
 @pytest.mark.slow
 def test_a_forecast_stops_where_a_covariate_does_but_not_a_declared_change():
-    def plan(scale, horizon=14, pars=None):
-        arguments = FitArguments(pars, ss.nbinom(n=ss.par(9, bounds=[1, 99])), None, None, 1, None, {})
-        return plan_forecast(prepared(steady(KNOWN, scale), arguments).method, horizon, [None], None, None)
+    def plan(scale, horizon=14, **changes):
+        arguments = FitArguments(None, ss.nbinom(n=ss.par(9, bounds=[1, 99])), None, None, 1, None, {})
+        return plan_forecast(prepared(steady(KNOWN, scale, **changes), arguments).method, horizon, [None], None, None)
 
     days, humidity = np.arange(22), np.linspace(0.2, 0.3, 22)
     with pytest.raises(
@@ -188,11 +232,29 @@ def test_a_forecast_stops_where_a_covariate_does_but_not_a_declared_change():
         plan(weekly)
     with pytest.raises(ValueError, match="table by year"):
         plan(ss.by(dict(year=range(2015, 2023), value=humidity[:8])))
+    with pytest.raises(ValueError, match="4 values"):
+        plan(ss.timeseries([0, 7, 14, 21], humidity[:4]))
+    for ending, cause in [
+        (lambda t: np.interp(t, days, humidity), "changes of the function .* end at 2024-01-27"),
+        (lambda t: humidity[min(int(t), 21)], "changes of the function .* end at 2024-01-27"),
+        (lambda t: jnp.interp(t, days, humidity), "changes of the function .* end at 2024-01-27"),
+        (lambda t: jnp.asarray(humidity)[t.astype(int)], "past the end of an array"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            plan(ending)
+    moves = pd.DataFrame({"date": pd.date_range(START, periods=20), "from": "x", "to": "y", "n": 5})
+    with pytest.raises(ValueError, match="20 dates of .* end at 2024-01-25"):
+        plan(0.3, networks=ss.geo.register(moves))
+    plan(0.3, networks=ss.geo.register(pd.concat([moves, moves[:1].assign(date=WEEKS[6], n=0)])))
     assert plan(weekly, 7).reference == 28
     for lasting in (
         ss.timeseries({0: 0.3, 10: 0.2}, step=True),
         ss.timeseries([*days, 35], [*humidity, 0.3]),
         ss.timeseries(days, ss.par(humidity, bounds=[0, 1])),
+        lambda t: 0.1 + 0.2 / (1 + math.exp(3 * (t - 10))),
+        lambda t: 0.1 + 0.2 * jax.nn.sigmoid(3 * (10 - t)),
+        lambda t: humidity[int(t) % 7],
+        lambda t: jnp.where(t < 22, jnp.asarray(humidity)[t.astype(int)], 0.3),
     ):
         assert plan(lasting).cells[0].ends.max() == 35
 
