@@ -41,7 +41,8 @@ class OriginForecast(NamedTuple):
 class Backtest(Displayed):
     """What `ss.backtest` returns: a forecast from each origin, and their scores beside a flat baseline's.
 
-    An origin whose fit failed counts in every mean, with the baseline's scores as its own.
+    An origin whose fit failed counts in every mean. It covers nothing, and its scores are the baseline's, times the
+    other origins' relative score if that is above 1. So failing never improves a result's relative score.
 
     Attributes:
         forecasts: Each `ss.fit.Forecast`, by origin: a date as text, or a time.
@@ -73,7 +74,7 @@ class Backtest(Displayed):
         texts, count = [], len(self._origins)
         if self.failures:
             texts.append(
-                f"{len(self.failures)} of {count} origins failed, and are scored as the baseline is: "
+                f"{len(self.failures)} of {count} origins failed, and score no better than the baseline or the rest: "
                 f"{listed(list(map(str, self.failures)))}. The first: {next(iter(self.failures.values()))}"
             )
         if self.problems:
@@ -106,12 +107,18 @@ class Backtest(Displayed):
         frames = []
         for each in self._origins:
             baseline = scores_of(each.baseline._draws, each.observed)
-            own = scores_of(each.forecast._draws, each.observed) if each.forecast else baseline
+            missed = {name: np.where(np.isnan(each.observed), np.nan, 0.0) for name in _COVERAGES}
+            own = scores_of(each.forecast._draws, each.observed) if each.forecast else baseline | missed
             scores = own | {f"baseline_{name}": values for name, values in baseline.items()}
             cells = each.baseline._cells().assign(observed=each.observed, failed=each.forecast is None)
             cells.insert(0, "origin", self._timeline.dates(each.time) if self._timeline.origin else each.time)
             frames.append(cells.assign(**{name: scores[name] for name in _SCORES}))
-        return pd.concat(frames, ignore_index=True)
+        table = pd.concat(frames, ignore_index=True)
+        for name in ("wis", "crps") if self.failures else ():
+            sums = table[~table["failed"]].groupby("result")[[name, f"baseline_{name}"]].sum()
+            relative = (sums[name] / sums[f"baseline_{name}"]).clip(lower=1)
+            table.loc[table["failed"], name] *= table["result"].map(relative).astype(float)
+        return table
 
     def to_df(self) -> pd.DataFrame:
         """The scores of every forecast.

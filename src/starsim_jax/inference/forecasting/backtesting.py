@@ -25,6 +25,7 @@ from ...version import __version__
 from ..findings import Findings
 from ..fit_target import Fittable
 from ..fitting import fit_sim
+from ..methods.method_base import MethodResult
 from ..preparing import FitArguments, prepared, refuse_unused
 from .backtest import Backtest, OriginForecast
 from .baseline import flat_baseline
@@ -40,7 +41,10 @@ _STRETCH = 4
 
 
 class _Task(NamedTuple):
-    """One origin's work, which can be sent to another process. `sim` has the data known then."""
+    """One origin's work, which can be sent to another process. `sim` has the data known then.
+
+    If it is done already, `x` is what its fit found, from which the next starts.
+    """
 
     number: int
     origin: float
@@ -48,12 +52,14 @@ class _Task(NamedTuple):
     arguments: FitArguments
     horizon: Any
     results: Any
+    x: np.ndarray | None = None
 
 
 class _Outcome(NamedTuple):
-    """Each series' draws, and the forecast's notes and the fit's problems; or why there are none."""
+    """Each series' draws, the forecast's notes, and the fit's problems and its `x`; or why there are none."""
 
     number: int
+    x: np.ndarray
     draws: list[np.ndarray]
     notes: list[str]
     problems: list[str]
@@ -114,15 +120,15 @@ def backtest(
     seen = _observed(baselines, later, observed is not None)
     folder = None if checkpoint is None else Checkpoint(checkpoint, _fingerprint(sim, tasks, plans))
     outcomes = {} if folder is None else {each.number: each for each in _saved(folder)}
-    left = [task for task in tasks if task.number not in outcomes]
-    with warnings.catch_warnings(), contextlib.closing(_outcomes(left, executor)) as made:
+    tasks = [task._replace(x=outcomes[task.number].x) if task.number in outcomes else task for task in tasks]
+    with warnings.catch_warnings(), contextlib.closing(_outcomes(tasks, executor)) as made:
         # They are given below, with their origins.
         warnings.simplefilter("ignore", FitWarning)
         for each in made:
             outcomes[each.number] = each
             if folder is not None and each.failure is None:
                 texts = np.array(json.dumps([each.notes, each.problems]))
-                folder.save(each.number, Batch(range(1), [texts, *each.draws]))
+                folder.save(each.number, Batch(range(1), [texts, each.x, *each.draws]))
             if sim.verbose:
                 outcome = "failed" if each.failure else "in doubt" if each.problems else "done"
                 print(
@@ -130,7 +136,7 @@ def backtest(
                 )
     found = []
     for task, plan, baseline, values in zip(tasks, plans, baselines, seen, strict=True):
-        _, draws, notes, problems, failure = outcomes[task.number]
+        _, _, draws, notes, problems, failure = outcomes[task.number]
         forecast = None if failure else plan.forecast(draws, notes)
         found.append(OriginForecast(task.origin, forecast, baseline, values, problems, failure))
     test = Backtest(found, timeline, later)
@@ -194,7 +200,11 @@ def _observed(forecasts: list[Forecast], later: Any, is_given: bool) -> list[np.
 
 def _in_turn(tasks: list[_Task]) -> Iterator[_Outcome]:
     earlier: Findings | None = None
-    for task in tasks:
+    for task, following in itertools.zip_longest(tasks, tasks[1:]):
+        if task.x is not None:
+            if following and following.x is None:
+                earlier = Findings(prepared(task.sim, task.arguments, quietly=True).method, MethodResult(task.x))
+            continue
         try:
             fit = fit_sim(task.sim, task.arguments, earlier)
             if fit.interrupted:
@@ -206,11 +216,11 @@ def _in_turn(tasks: list[_Task]) -> Iterator[_Outcome]:
             raise
         # A search may meet values at which a user's function raises anything.
         except Exception as error:
-            yield _Outcome(task.number, [], [], [], f"{type(error).__name__}: {error}")
+            yield _Outcome(task.number, np.empty(0), [], [], [], f"{type(error).__name__}: {error}")
         else:
             problems = list(dict.fromkeys([*fit.problems, *fit._with_draws().outcome.problems]))
-            earlier = fit._found
-            yield _Outcome(task.number, [each.drawn.values for each in forecast._series], forecast.notes, problems)
+            earlier, draws = fit._found, [each.drawn.values for each in forecast._series]
+            yield _Outcome(task.number, np.asarray(earlier.outcome.x), draws, forecast.notes, problems)
 
 
 def _stretch(tasks: list[_Task], caller: int) -> list[_Outcome]:
@@ -221,10 +231,11 @@ def _stretch(tasks: list[_Task], caller: int) -> list[_Outcome]:
 
 
 def _outcomes(tasks: list[_Task], executor: Any) -> Generator[_Outcome]:
-    if executor is None or not tasks:
+    if executor is None:
         yield from _in_turn(tasks)
         return
-    calls = [functools.partial(_stretch, tasks[i : i + _STRETCH], os.getpid()) for i in range(0, len(tasks), _STRETCH)]
+    parts = (tasks[i : i + _STRETCH] for i in range(0, len(tasks), _STRETCH))
+    calls = [functools.partial(_stretch, part, os.getpid()) for part in parts if any(x.x is None for x in part)]
     with contextlib.closing(call_on_executor(executor, calls, type(tasks[0].sim))) as stretches:
         yield from (outcome for stretch in stretches for outcome in stretch)
 
@@ -248,5 +259,5 @@ def _fingerprint(sim: Fittable, tasks: list[_Task], plans: list[ForecastPlan]) -
 
 def _saved(folder: Checkpoint) -> Iterator[_Outcome]:
     for number, batch in folder.batches():
-        texts, *draws = batch.leaves
-        yield _Outcome(number, draws, *json.loads(str(texts)))
+        texts, x, *draws = batch.leaves
+        yield _Outcome(number, x, draws, *json.loads(str(texts)))

@@ -62,6 +62,22 @@ def test_changing_later_rows_changes_no_forecast(kind):
 
 
 @pytest.mark.slow
+def test_a_resumed_backtest_is_the_one_that_was_not_interrupted(monkeypatch, tmp_path):
+    whole, fit_sim = backtest(plain(False), WEEKS[3:5]), backtesting.fit_sim
+
+    def interrupted(sim, arguments, earlier):
+        if earlier:
+            raise KeyboardInterrupt
+        return fit_sim(sim, arguments, earlier)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(backtesting, "fit_sim", interrupted)
+        backtest(plain(False), WEEKS[3:5], checkpoint=tmp_path)
+    resumed = backtest(plain(False), WEEKS[3:5], checkpoint=tmp_path)
+    pd.testing.assert_frame_equal(resumed.to_df(), whole.to_df(), check_exact=True)
+
+
+@pytest.mark.slow
 def test_a_failed_origin_counts_in_the_mean_and_is_tried_again(monkeypatch, tmp_path):
     starts, fit_sim = [], backtesting.fit_sim
 
@@ -77,7 +93,13 @@ def test_a_failed_origin_counts_in_the_mean_and_is_tried_again(monkeypatch, tmp_
     assert starts[0] is None and starts[1] is starts[2] is not None
     scores, means = test.to_df(), test.summarize().loc["cases"]
     assert list(test.failures) == ["2024-02-03"] and (means.scored, means.failed) == (12, 4)
-    assert (scores.wis == scores.baseline_wis).tolist() == scores.failed.tolist()
+    failed, others = scores[scores.failed], scores[~scores.failed]
+    # This model is worse than the baseline, and gains nothing by failing.
+    assert means.relative_wis == pytest.approx(others.wis.sum() / others.baseline_wis.sum()) and means.relative_wis > 1
+    assert failed.coverage_90.tolist() == [0] * 4
+    exact = [x._replace(observed=np.median(x.forecast._draws, 0)) if x.forecast else x for x in test._origins]
+    better = type(test)(exact, test._timeline, test._later).to_df().query("failed")
+    assert better.wis.tolist() == better.baseline_wis.tolist()
     assert means.relative_wis == pytest.approx(scores.wis.sum() / scores.baseline_wis.sum())
     assert scores.wis[:4].tolist() == test.forecasts["2024-01-27"].score(plain(False)).wis.tolist()
     assert "failed origin" in [line.get_label() for line in test.plot("x").axes[0].lines]

@@ -243,7 +243,7 @@ def test_a_forecast_stops_where_a_covariate_does_but_not_a_declared_change():
         with pytest.raises(ValueError, match=cause):
             plan(ending)
     moves = pd.DataFrame({"date": pd.date_range(START, periods=20), "from": "x", "to": "y", "n": 5})
-    with pytest.raises(ValueError, match="20 dates of .* end at 2024-01-25"):
+    with pytest.raises(ValueError, match=r"20 dates of .* end at 2024-01-25"):
         plan(0.3, networks=ss.geo.register(moves))
     plan(0.3, networks=ss.geo.register(pd.concat([moves, moves[:1].assign(date=WEEKS[6], n=0)])))
     assert plan(weekly, 7).reference == 28
