@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 import starsim_jax as ss
 from starsim_jax.backend.loops import one_loop
 from starsim_jax.backend.random_keys import random_keys
-from starsim_jax.inference.methods import diagnostics, modes, nuts
+from starsim_jax.inference.methods import diagnostics, hamiltonian, modes, nuts
 from starsim_jax.inference.methods.leapfrog import Trail, halving_leapfrog
 
 (S,) = ss.states("S")
@@ -66,7 +66,7 @@ def test_gradients_correct_a_covariance_from_fewer_draws_than_numbers():
     rng, root = np.random.default_rng(0), np.diag([0.02, 50, *[1.0] * 198])
     for _ in range(5):
         draws = rng.standard_normal((100, 200))
-        scales, directions = nuts._correction(draws @ root.T, -draws @ np.linalg.inv(root))
+        scales, directions = hamiltonian.correction(draws @ root.T, -draws @ np.linalg.inv(root))
         root = (directions / scales).T @ root
     left = np.linalg.svd(root, compute_uv=False)
     assert left.min() > 0.5 and left.max() < 2 and np.median(left) == pytest.approx(1, abs=0.1)
