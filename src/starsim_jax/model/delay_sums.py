@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from .distributions import Distribution
 from .expressions import Expr, Op, factors, product
+from .parameters import Named
 from .units import Quantity
 
 
@@ -22,3 +23,11 @@ def delays_in(expr: Expr) -> list[Expr]:
             if power > 0 and not any(each.holds(Distribution) for each, _ in others):
                 parts = [product([(each, 1), *others]) for each in delays_in(random)]
     return parts if len(parts) > 1 else [expr]
+
+
+def grows_with_a_draw(expr: Expr) -> bool:
+    """Whether it has a distribution, other than as a prior or a divisor."""
+    match expr:
+        case Op("/", part) | Named(part):
+            return grows_with_a_draw(part)
+    return isinstance(expr, Distribution) or any(map(grows_with_a_draw, expr.children()))

@@ -12,10 +12,10 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from ..backend.arrays import known_value
-from ..errors import Wrapped, checked_options, require_name, whole_number
+from ..errors import Wrapped, checked_options, refuse, require_name, whole_number
 from ..io.remembered_calls import remembered
 from .conditions import Condition, Ever, Holds, InState, as_condition
-from .delay_sums import delays_in
+from .delay_sums import delays_in, grows_with_a_draw
 from .distributions import Distribution
 from .expressions import Expr, Number, Target, apply, as_expr, optional_expr, refuse_truth
 from .histories import Since, TimeIn, Times
@@ -259,6 +259,15 @@ class Arrow:
         is_duration |= time_power(expr) > 0 and not expr.holds((States, Count))
         if is_duration:
             return Transition(self.source, self.destination, dur=expr)
+        is_rate = isinstance(self.source, Boundary) or time_power(expr) < 0 or expr.holds((States, Count, Event))
+        if not is_rate and grows_with_a_draw(expr):
+            ends = f"{self.source}, {self.destination}"
+            refuse(
+                ValueError(
+                    f"{self.source} >> {self.destination} has arithmetic on a distribution after @, which could be a "
+                    f"dwell time or each person's own rate. Say which: ss.Transition({ends}, dur=...) or rate=."
+                )
+            )
         return Transition(self.source, self.destination, rate=expr)
 
 

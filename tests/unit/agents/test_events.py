@@ -184,7 +184,7 @@ def test_dwell_times_and_rates_that_differ_between_agents_and_splits_on_entry():
     disease = ss.Disease(
         ss.Transition(S, [A, B], dur=ss.constant(0.25), p=[ss.par(0.3, name="share"), None]),
         A >> R @ ss.uniform(0, ss.choice([2, 8])),
-        B >> R @ 0.5 * ss.gamma(mean=1, shape=2),
+        ss.Transition(B, R, rate=0.5 * ss.gamma(mean=1, shape=2)),
     )
     results = ss.Sim(disease, n_agents=100_000, stop=3.25, dt=3.25, solver=EVENTS).run().results
     np.testing.assert_allclose([results[x][-1] / 1e5 for x in "AB"], [0.3 * 5 / 16, 0.7 / 1.75**2], atol=0.005)

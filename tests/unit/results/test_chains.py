@@ -160,9 +160,21 @@ def chain(share=0.5, **first):
         (lambda: sim_of(dict(leaving=A >> B @ (GAMMA + SHORT))), "a state for each"),
         (lambda: sim_of(dict(leaving=A >> B @ GAMMA + 2), solver="abm"), "a state for each"),
         (lambda: sim_of(chain(reported_after=GAMMA + 1)), "one distribution"),
+        (lambda: A >> B @ 2 * GAMMA, "dwell time or each person's own rate"),
+        (lambda: A >> B @ GAMMA / 7, "dwell time or each person's own rate"),
+        (lambda: A >> B @ GAMMA - 1, "dwell time or each person's own rate"),
+        (lambda: A >> B @ ss.by(age=[GAMMA, SHORT]), "dwell time or each person's own rate"),
         (lambda: ss.Sim(ss.SIR(dur_inf=GAMMA + SHORT)), "a state for each"),
     ],
 )
 def test_what_has_no_one_meaning_is_refused(make, message):
     with pytest.raises((ValueError, ss.CapabilityError), match=message):
         make().model.program  # noqa: B018
+
+
+def test_a_unit_a_state_or_a_division_says_what_a_distribution_after_the_arrow_is():
+    assert (A >> B @ 2 * ss.gamma(mean=ss.days(3), shape=2)).rate is None
+    assert (A >> B @ ss.days(2) * GAMMA).rate is None
+    for transition in (A >> B @ ss.perday(0.5) * GAMMA, A >> B @ GAMMA * B, A >> B @ 1 / GAMMA):
+        assert transition.dur is None
+    assert (A >> B @ 2 * ss.par(ss.by(age=[0.1, 0.2]), prior=GAMMA)).dur is None
