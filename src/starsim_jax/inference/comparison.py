@@ -296,7 +296,9 @@ class DataComparison:
         """Observations as they might have been. `expected` and each of `values` have a leading axis of runs."""
         if isinstance(self.likelihood, Distribution):
             arguments = self.arguments_by_run(expected, values)
-            return self.likelihood.family(**self._with_model(expected, arguments)).sample(rng, expected.shape)
+            # A lognormal about a model's value of 0 takes its logarithm, and rightly draws 0.
+            with np.errstate(divide="ignore"):
+                return self.likelihood.family(**self._with_model(expected, arguments)).sample(rng, expected.shape)
         if isinstance(self.likelihood, likelihood):
             return np.asarray(self._own_draws(random_keys(rng, len(expected)), expected, dict(values)))
         return expected

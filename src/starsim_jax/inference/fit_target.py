@@ -28,6 +28,7 @@ from .late_reports.declared_delays import check_delays, delay_for, parameters_of
 from .parameter_space import Space
 from .posterior import Posterior
 from .prior_arguments import parameters_in
+from .samples import refuse_samples
 
 
 class Fittable(Protocol):
@@ -156,6 +157,7 @@ def posterior_of(
         if isinstance(each.likelihood, Exact):
             _require_whole(model, each.readout)
         if checks_data:
+            refuse_samples(each.aligned, each.likelihood, sim.lowered.program.timeline)
             each.check_data()
     if checks_data:
         notes += check_delays(sim.lowered, comparisons)

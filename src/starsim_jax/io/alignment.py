@@ -171,6 +171,7 @@ def _aligned(matches: list[Match], program: Program) -> Aligned | None:
             x.is_running,
             (*x.remarks,),
             x.cells.limits,
+            x.is_by_spacing,
         )
         for x, by in matches
     )

@@ -15,9 +15,10 @@ from .vintages import shown
 
 @dataclass
 class ColumnReader(MatchedColumn):
-    """Reads one column as the observations of a result. Reading sets `is_running`, `count` and `remarks`."""
+    """Reads one column as the observations of a result. Reading sets the fields below, and `remarks`."""
 
     is_running: bool = False
+    is_by_spacing: bool = False
     count: int = 0
 
     def read(self, source: int, groups: np.ndarray) -> Readings:
@@ -51,6 +52,7 @@ class ColumnReader(MatchedColumn):
                     refuse_running(self, judged)
             found = in_periods(self, every, is_wanted, is_stated=stated is not None)
             if self.period is None:
+                self.is_by_spacing = stated is None
                 (refuse_nested if stated else refuse_longer)(self, found)
         found = found[is_wanted[found.rows]]
         if is_flow and self.period is None and data.may_report_weekly and self.readout.formula is None:

@@ -108,6 +108,7 @@ class SourceColumn(NamedTuple):
         is_running: Whether the observations are the differences of its cells.
         remarks: What a user should know of how it was read.
         limits: The two ends of each row's censored measurement, or NaN; None if no row has one.
+        is_by_spacing: Whether it is a flow's, and only the rows' spacing gave their periods.
     """
 
     table: Table
@@ -116,6 +117,7 @@ class SourceColumn(NamedTuple):
     is_running: bool
     remarks: tuple[str, ...]
     limits: Float[np.ndarray, "2 rows"] | None = None
+    is_by_spacing: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from scipy import integrate, optimize, stats
 
 import starsim_jax as ss
 from starsim_jax.inference.censoring import log_chance_measured
+from starsim_jax.inference.forecasting.recurrence import Calendar, Recurrence
 from starsim_jax.io.detection_limits import censored
 from starsim_jax.model import families, fit_families
 
@@ -136,6 +137,39 @@ def decay(columns, **options):
 def test_what_is_not_clear_is_refused(columns, options, message):
     with pytest.raises(ValueError, match=message):
         decay(columns, **options).log_density(ss.lognormal(cv=0.5))
+
+
+def sampled(values, title="leaving", **options):
+    data = ss.SimData({"t": [1, 4, 8, 11], title: values}, aliases=dict(leaving=title), **options)
+    return ss.Sim(decaying(), total_pop=150, stop=11, data=data)
+
+
+@pytest.mark.parametrize(
+    ("values", "title", "likelihood"),
+    [
+        ([60.5, 9.5, 2, "<1"], "leaving", ss.normal(std=1)),
+        ([60.5, 9.5, 2, 1], "leaving", ss.lognormal(cv=0.5)),
+        ([60, 9, 2, 1], "N1 gene copies/L", ss.normal(std=1)),
+    ],
+)
+def test_samples_are_not_taken_for_totals_since_the_row_before(values, title, likelihood):
+    with pytest.raises(ValueError, match=r"row 2.*sample of one day.*over 3 days.*period="):
+        sampled(values, title).log_density(likelihood)
+    for period, starts in ((ss.days(1), [0, 3, 7, 10]), ("since previous", [0, 1, 4, 8])):
+        (comparison,) = sampled(values, title, period=period).log_density(likelihood).comparisons
+        np.testing.assert_array_equal(comparison.aligned.starts, starts)
+
+
+def test_suppressed_counts_are_still_totals():
+    (comparison,) = sampled([60, 70, 18, "<5"]).log_density(ss.poisson()).comparisons
+    np.testing.assert_array_equal(comparison.aligned.starts, [0, 1, 4, 8])
+
+
+@pytest.mark.parametrize(("weekdays", "step"), [([1, 4], 1), ([1, 3, 5], 1), ([1], 7)])
+def test_a_forecast_has_the_days_on_which_samples_are_taken(weekdays, step):
+    times = np.flatnonzero(np.isin(np.arange(60) % 7, weekdays)).astype(float)
+    calendar = Calendar.of(ss.Sim(decaying(), stop=60).model.program.timeline, False, times)
+    assert Recurrence.of(calendar, times, times).step == Recurrence.of(calendar, times - 1, times).step == step
 
 
 def test_a_table_of_measurements_reads_back_and_is_plotted():

@@ -30,6 +30,9 @@ def flat_baseline(series: SeriesDraws, past: Cells, rng: np.random.Generator, co
         # A line list's last week may be only part of one.
         is_whole = abs(past.ends - past.starts - (drawn.ends - drawn.starts)[cells[0]]) <= 0.12 * spacing
         own = past.only((past.group == group) & is_whole & ~np.isnan(past.values))
+        if len(own.ends) > 1:
+            # Samples from a few days of each week are forecast for every day.
+            spacing = max(spacing, np.diff(own.ends).min())
         if len(own.ends):
             steps = np.maximum(np.round((drawn.ends[cells] - own.ends[-1]) / spacing), 1).astype(int)
             draws[:, cells] = flat_draws(own.values, np.round(np.diff(own.ends) / spacing) == 1, steps, rng, count)

@@ -48,6 +48,11 @@ class Calendar:
             return 1.0
         return DAYS_IN["day" if self.shift is None else "month"] / DAYS_IN[self.timeline.unit]
 
+    @property
+    def day(self) -> float:
+        """A day's length on the scale."""
+        return 1 / DAYS_IN[self.timeline.unit] / self.unit
+
     def _dates(self, times: np.ndarray) -> np.ndarray:
         if self.timeline.origin:
             return self.timeline.dates(times)
@@ -87,6 +92,14 @@ def _usual(lengths: np.ndarray, pick: Any) -> float | None:
     return float(lengths[_like(lengths, pick(lengths[counts == counts.max()]))].mean())
 
 
+def _are_on_some_days(gaps: np.ndarray, step: float, length: float, day: float) -> bool:
+    """Whether samples are taken on a few days of each week, as on Mondays and Thursdays, which no step would meet."""
+    days = np.round(gaps / day)
+    if len(gaps) < 3 or length > day or step > 6.5 * day or not _like(gaps, days * day).all():
+        return False
+    return bool(np.mean(days % round(step / day) > 0) > 0.25)
+
+
 @dataclass(frozen=True)
 class Recurrence:
     """Periods of one `length` that end every `step`, one of them at `anchor`. All are on the calendar's scale.
@@ -110,6 +123,8 @@ class Recurrence:
         if length and (step is None or step > length) and np.any(_like(np.diff(ends), length)):
             # Periods that have followed one another are merely missing where they do not.
             step = length
+        elif step and calendar.shift is None and _are_on_some_days(np.diff(ends), step, length, calendar.day):
+            step = calendar.day
         return cls(calendar, float(ends[-1]), length, step or math.inf)
 
     @property
