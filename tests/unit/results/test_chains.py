@@ -6,6 +6,8 @@ import pytest
 from scipy import signal, stats
 
 import starsim_jax as ss
+from starsim_jax.model import families
+from starsim_jax.model.summed_family import SumOfDelays
 
 A, B = ss.states("A B")
 RATE, DAYS, FINE = 0.2, 42, 400
@@ -159,7 +161,7 @@ def chain(share=0.5, **first):
         (lambda: sim_of(chain(delay=ss.par(GAMMA + 1, bounds=[1, 9]))), "no number of its own"),
         (lambda: sim_of(dict(leaving=A >> B @ (GAMMA + SHORT))), "a state for each"),
         (lambda: sim_of(dict(leaving=A >> B @ GAMMA + 2), solver="abm"), "a state for each"),
-        (lambda: sim_of(chain(reported_after=GAMMA + 1)), "one distribution"),
+        (lambda: sim_of(chain(reported_after=GAMMA + ss.choice([1, 2]))), "continuous distributions"),
         (lambda: A >> B @ 2 * GAMMA, "dwell time or each person's own rate"),
         (lambda: A >> B @ GAMMA / 7, "dwell time or each person's own rate"),
         (lambda: A >> B @ GAMMA - 1, "dwell time or each person's own rate"),
@@ -178,3 +180,40 @@ def test_a_unit_a_state_or_a_division_says_what_a_distribution_after_the_arrow_i
     for transition in (A >> B @ ss.perday(0.5) * GAMMA, A >> B @ GAMMA * B, A >> B @ 1 / GAMMA):
         assert transition.dur is None
     assert (A >> B @ 2 * ss.par(ss.by(age=[0.1, 0.2]), prior=GAMMA)).dur is None
+
+
+@pytest.mark.slow
+def test_the_distribution_function_of_a_sum_is_the_convolution():
+    parts = [(1.0, families.LogNormal(5.0, 2.0)), (7.0, families.Exponential(0.1)), (1.0, families.Constant(1.5))]
+    found = jax.jit(SumOfDelays([*parts, (1.0, families.Gamma(shape=3.0, scale=1.5))]).cdf)(TIMES)
+    expected = after(EXACT[GAMMA].cdf(TIMES), LOGNORMAL, SHORT, 1.5)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+# Two gammas of one scale add up to a gamma.
+def in_two(scale):
+    return ss.gamma(shape=2, scale=scale) + ss.gamma(shape=3, scale=scale)
+
+
+@pytest.mark.slow
+def test_a_generation_time_may_be_a_sum():
+    scale, places = ss.by(place=[1.0, 1.5]), dict(place=dict(north=1e6, south=1e6))
+    found, expected = (
+        ss.Sim(ss.library.Renewal(1.5, each), stratify=places, stop=30).model()["infection"].by("place").values
+        for each in (in_two(scale), ss.gamma(shape=5, scale=scale))
+    )
+    np.testing.assert_allclose(found, expected, rtol=2e-4)
+
+
+@pytest.mark.slow
+def test_a_delay_in_reporting_may_be_a_fitted_sum():
+    scale, leaving = ss.par(0.6, bounds=[0.1, 2], name="scale"), A >> B @ RATE
+    table = dict(date=np.datetime64("2024-01-02") + np.arange(6), seen=[170, 130, 90, 50, 9, 1])
+
+    def value_and_grad(delay):
+        members = dict(leaving=leaving, seen=ss.outcome(leaving, reported_after=delay))
+        sim = sim_of(members, start="2024-01-01", stop="2024-01-07", data=ss.SimData(table, as_of="2024-01-07"))
+        density = sim.log_density(ss.poisson())
+        return np.hstack(density.value_and_grad(density.initial))
+
+    np.testing.assert_allclose(value_and_grad(in_two(scale)), value_and_grad(ss.gamma(shape=5, scale=scale)), rtol=1e-3)

@@ -17,6 +17,7 @@ from ...ensembles.executables import SharedJit
 from ...errors import CapabilityError
 from ...io.linelist import linelist
 from ...io.report_history import EarlierCounts, ReportHistory
+from ...model.delay_sums import delays_in
 from ...model.distributions import Column
 from ...model.expressions import Expr
 from ...model.parameters import Par
@@ -40,9 +41,12 @@ class ReportArrays(NamedTuple):
 
 def delay_parameters(delay: Expr) -> dict[Par, str]:
     """Each with the name that it takes if it has none, as those of `delay=` do."""
-    arguments = in_own_unit(delay, "day")[0].arguments.items()
+    parts = delays_in(delay)
     return {
-        par: "reported_after" + f"_{role}" * (role != "mean") for role, each in arguments for par in parameters_in(each)
+        par: "reported_after" + f"_{number}" * (len(parts) > 1) + f"_{role}" * (role != "mean")
+        for number, part in enumerate(parts, 1)
+        for role, each in in_own_unit(part, "day")[0].arguments.items()
+        for par in parameters_in(each)
     }
 
 

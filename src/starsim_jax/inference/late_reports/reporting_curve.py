@@ -14,8 +14,10 @@ from numpy.polynomial import legendre
 
 from ...backend.arrays import Value
 from ...model import families
+from ...model.delay_sums import delays_in
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr
+from ...model.summed_family import SumOfDelays
 from ...model.units import DAYS_IN, Quantity, Unit
 from ..prior_arguments import Reader, value_of
 
@@ -54,14 +56,20 @@ def _daily_means(cdf: Callable[[np.ndarray], Value]) -> Curve:
     return jnp.concatenate([(x.reshape(*times.shape, -1) * weights[:, None]).sum(1) for x, (times, weights) in pairs])
 
 
-def reporting_curve(delay: Expr, unit: str, read: Reader) -> Curve:
-    """The curve at `AGES`. `read` gives each parameter as one number, or as one for each group."""
+def _in_days(delay: Expr, unit: str, read: Reader) -> tuple[float, families.Family]:
+    """The days in a delay's own unit, and its distribution in that unit."""
     distribution, unit = in_own_unit(delay, unit)
     arguments = {
         name: value_of(each, read, Unit("duration", unit) if name in (*LOCATIONS, "std") else None)
         for name, each in distribution.arguments.items()
     }
-    family, days, ends = distribution.family(**arguments), DAYS_IN[unit], AGES[:, None] + 1
+    return DAYS_IN[unit], distribution.family(**arguments)
+
+
+def reporting_curve(delay: Expr, unit: str, read: Reader) -> Curve:
+    """The curve at `AGES`. `read` gives each parameter as one number, or as one for each group."""
+    parts, ends = [_in_days(each, unit, read) for each in delays_in(delay)], AGES[:, None] + 1
+    days, family = parts[0] if len(parts) == 1 else (1.0, SumOfDelays(parts))
     if isinstance(family, families.Constant):
         return jnp.clip(ends - days * family.mean, 0.0, 1.0)
     if isinstance(family, families.Choice):

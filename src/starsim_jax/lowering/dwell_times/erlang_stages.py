@@ -10,6 +10,7 @@ from ...model import expressions, families
 from ...model.delay_sums import delays_in
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import Expr, factors, product
+from ...model.summed_family import SumOfDelays, require_summable
 from ...model.units import Quantity, time_power
 from ...program.dwell_times.masses import with_cdf
 from ...program.dwell_times.renewal_equation import GROWTH, PEAK
@@ -41,7 +42,7 @@ def scaled_distribution(compiler: Compiler, expr: Expr) -> tuple[Distribution | 
         return distribution, scale * static(expr.unit.factor(compiler.context.timeline.unit))
     if len(delays_in(expr)) > 1:
         raise ValueError(
-            f"The {compiler.slot} must be one distribution, and is a sum, which only delay= and dur= of ss.outcome "
+            f"The {compiler.slot} must be one distribution, and is a sum, which only ss.outcome and a generation time "
             "take. For one stay after another, declare a state for each. For a sum of rates, give rate=."
         )
     parts = factors(expr)
@@ -69,6 +70,20 @@ def _in_own_unit(compiler: Compiler, count: Distribution) -> tuple[Distribution,
     return replace(count, args=tuple(args.values())), factor
 
 
+def _summed(compiler: Compiler, parts: list[Expr]) -> Distribution:
+    names, args, kinds = list[str](), list[Node](), []
+    for position, part in enumerate(parts):
+        distribution, scale = scaled_distribution(compiler, part)
+        distribution = distribution or Distribution(families.Constant, ("mean",), (Compiled(ONE),))
+        problem = f"A part of the {compiler.slot} has a mean of {{}}. It must be a finite length of time, zero or more."
+        compiler.context.require(scale * compiler.moment(distribution, "mean"), problem, low=0.0)
+        names += SumOfDelays.names_of(position, distribution.family, distribution.names)
+        args += [scale, *compiler.arguments(distribution)]
+        kinds.append(distribution.family)
+    require_summable(kinds, f"the generation time of {compiler.disease.name}")
+    return Distribution(SumOfDelays, tuple(names), tuple(map(Compiled, args)))
+
+
 def lower_dwell(
     compiler: Compiler, expr: Expr, stages: int | None, obstacle: str = "", needs_tails: bool = False
 ) -> ErlangChain | list[Component]:
@@ -76,6 +91,8 @@ def lower_dwell(
 
     One that `needs_tails` is in a race whose winners Erlang stages would get wrong.
     """
+    if "renewal" in compiler.disease.options and len(parts := delays_in(expr)) > 1:
+        expr = _summed(compiler, parts)
     distribution, scale = scaled_distribution(compiler, expr)
     mean = scale if distribution is None else scale * compiler.moment(distribution, "mean")
     problem = f"The {compiler.slot} has a mean of {{}}. A dwell time must be a finite, positive length of time."
