@@ -464,14 +464,14 @@ class Sim(ToCsv, Displayed):
         self._run = run
         return run.results()
 
-    def run_quietly(self, last: int | None = None) -> Self:
-        """`run()`, without printing anything. It pauses at the time point `last`."""
+    def run_quietly(self, last: int | None = None, results: Results | None = None) -> Self:
+        """`run()`, without printing anything. It pauses at the time point `last`, or takes its `results` as given."""
         if last is not None or self._paused or self.lowered.python_parts:
             with on_cpu():
                 results = self._stepped(
                     self.declared_model.program.stepped.timeline.declared.steps if last is None else last
                 )
-        else:
+        elif results is None:
             self._run, results = None, self.model()
             while larger := self.model.with_more_capacity(results.status):
                 self._model, self.solver, results = larger, larger.solver, larger()

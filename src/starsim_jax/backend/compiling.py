@@ -77,9 +77,10 @@ def tracing() -> Iterator[None]:
     They make very many objects and keep most of them, so those searches find little, in a tenth of the time.
     """
     # Only the thread that turned it off turns it on.
-    if was_collecting := gc.isenabled():
-        gc.disable()
+    was_collecting = gc.isenabled()
     try:
+        if was_collecting:
+            gc.disable()
         with waiting(COMPILING):
             yield
     finally:

@@ -13,6 +13,7 @@ from ..program.reproduction.rescaling import restated_R0
 from .density import LogDensity
 from .filtering.posterior_filter import Filter
 from .fit_target import parameters_in_code
+from .longer_runs import longer_run
 from .methods.choice import has_filter, refusal
 from .methods.estimates import estimate, usual_particles
 from .methods.iterated_filtering import PASSES
@@ -59,7 +60,8 @@ class Findings:
 
     @functools.cached_property
     def sim(self) -> Any:
-        sim = self.at_values().run_quietly()
+        sim = self.at_values()
+        sim.run_quietly(results=longer_run(sim))
         if self.samples:
             sim.notes.append(_AT_THE_MEAN)
         return sim

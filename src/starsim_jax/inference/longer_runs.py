@@ -1,4 +1,4 @@
-"""An ODE's projections, by the same sim lowered to a later stop, so that next week's are the same program."""
+"""An ODE's runs after a fit, by the same sim lowered to a later stop, so that next week's are the same program."""
 
 import dataclasses
 import warnings
@@ -26,11 +26,14 @@ _MOST_NUMBERS = 2**26
 _MEMORY_SHARE = 0.25
 
 
-def longer_model(sim: Fittable, names: Collection[str] | None = None) -> Model | None:
-    """A model that stands still after the sim's stop, and up to there is sure to give the same results; or None."""
-    own = sim.declared_model
+def longer_model(sim: Fittable, names: Collection[str] | None = None, runs: int = 1) -> Model | None:
+    """A model that stands still after the sim's stop, and up to there is sure to give the same results; or None.
+
+    Only those with these full `names` are needed, and from so many `runs`.
+    """
+    own, most = sim.declared_model, min(_MOST_NUMBERS, _MEMORY_SHARE * options.max_memory / 8) / runs
     is_plain = not (own.solver.is_random or sim.lowered.python_parts) and default_device().platform == "cpu"
-    if not (is_plain and can_stand_still(own.program)):
+    if not (is_plain and can_stand_still(own.program) and run_size(own, names) <= most):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -45,18 +48,16 @@ def longer_model(sim: Fittable, names: Collection[str] | None = None) -> Model |
         and all(map(begins_with, *([*each.pars.values(), *each.constants] for each in (longer, own))))
     )
     last_step = as_leaf(np.int32(own.program.stepped.timeline.steps))
-    return dataclasses.replace(longer, last_step=last_step) if is_same else None
+    return dataclasses.replace(longer, last_step=last_step) if is_same and run_size(longer, names) <= most else None
 
 
 def _by_longer_model(
     sim: Fittable, names: tuple[str, ...] | None, values: Values, keys: np.ndarray, workers: Workers
 ) -> Results | None:
     """The results with these full names, or all of them. None if the sim's own model must give them."""
-    own, most = sim.declared_model, min(_MOST_NUMBERS, _MEMORY_SHARE * options.max_memory / 8) / len(keys)
-    longer = longer_model(sim, names) if run_size(own, names) <= most else None
-    if longer is None or run_size(longer, names) > most:
+    if (longer := longer_model(sim, names, len(keys))) is None:
         return None
-    runner, widened = Runner(sim, names), dict(values)
+    own, runner, widened = sim.declared_model, Runner(sim, names), dict(values)
     for name in (name for name, x in own.pars.items() if name in values and x.shape != longer.pars[name].shape):
         widened[name] = np.repeat(np.asarray(longer.pars[name])[None], len(keys), 0)
         widened[name][:, : len(own.pars[name])] = values[name]
@@ -77,13 +78,19 @@ def _cut_short(results: Results, own: Model) -> Results:
     return dataclasses.replace(results, t=t, arrays=arrays, pars=pars, constants=constants, program=own.program)
 
 
-def one_run(sim: Fittable) -> Results:
-    """The results of a sim at its own values. It raises if the run fails."""
+def longer_run(sim: Fittable) -> Results | None:
+    """The results of a sim at its own values, or None if its own model must give them. It raises if the run fails."""
     if (longer := longer_model(sim)) is None:
-        return sim.run_quietly().results
+        return None
     results = jax.tree.map(lambda each: np.asarray(each)[None], longer())
     sim.declared_model.raise_unless_ok(results.status)
     return jax.device_put(jax.tree.map(lambda each: each[0], _cut_short(results, sim.declared_model)))
+
+
+def one_run(sim: Fittable) -> Results:
+    """The results of any sim at its own values."""
+    results = longer_run(sim)
+    return sim.run_quietly().results if results is None else results
 
 
 def whole_runs(sim: Fittable, values: Values, keys: np.ndarray, workers: Workers) -> Results:

@@ -114,11 +114,14 @@ def test_a_large_fit_searches_to_the_horizon_but_its_chains_have_only_their_own_
 def test_another_week_compiles_nothing_and_has_only_its_own_steps(compilations):
     fit = ss.Sim(walking(), data=weekly(3)).fit(likelihood=ss.nbinom(n=20), method="lbfgs")
     fit.summarize()
+    assert len(fit.sim.results.t) == 22
     compilations.clear()
     later = fit.update(weekly(4))
-    assert len(later.summarize()) == 5 and not compilations
+    assert len(later.summarize()) == 5 and len(later.sim.results.t) == 29 and not compilations
     assert later.pars["beta_steps"].shape == (3,)
-    means = np.asarray(later.sim.results["infection"].values)[1:].reshape(4, 7).sum(1)
+    own = later.sim.new().run().results["infection"].values
+    np.testing.assert_allclose(later.sim.results["infection"].values, own, rtol=1e-10)
+    means = np.asarray(own)[1:].reshape(4, 7).sum(1)
     assert later.log_likelihood == pytest.approx(stats.nbinom.logpmf(COUNTS[:4], 20, 20 / (20 + means)).sum())
 
 

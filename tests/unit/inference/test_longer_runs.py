@@ -8,6 +8,7 @@ import starsim_jax as ss
 from starsim_jax.backend.workers import workers
 from starsim_jax.inference.longer_runs import kept_of_runs, longer_model, one_run, whole_runs
 from starsim_jax.inference.runner import Runner
+from starsim_jax.solvers.model import run_size
 
 KEYS = np.zeros((2, 2), np.uint32)
 
@@ -79,3 +80,11 @@ def test_a_function_of_the_results_sees_none_after_the_stop_and_a_failed_run_is_
 def test_a_model_that_cannot_stand_still_is_compiled_to_its_own_stop(options):
     assert longer_model(reported(28)).program.timeline.stop == 42
     assert longer_model(reported(28, **options)) is None
+
+
+def test_a_run_that_would_hold_too_much_is_compiled_to_its_own_stop(monkeypatch):
+    sim = reported(28)
+    monkeypatch.setattr(ss.options, "max_memory", 4 * 8 * run_size(longer_model(sim)))
+    assert longer_model(sim) is not None and longer_model(sim, runs=2) is None
+    ss.options.max_memory -= 1
+    assert longer_model(sim) is None
