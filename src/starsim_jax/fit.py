@@ -7,6 +7,7 @@ from .inference.filtering.particle_filter import ParticleFilter
 from .inference.filtering.posterior_filter import Filtered
 from .inference.forecasting.backtest import Backtest
 from .inference.forecasting.forecast import Forecast
+from .inference.late_reports.nowcasts import Nowcast
 from .inference.projection import Projection, Projections
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Filtered",
     "Forecast",
     "Laplace",
+    "Nowcast",
     "ParticleFilter",
     "Profile",
     "Projection",

@@ -27,6 +27,7 @@ from .drawn_models import models_of
 from .findings import Findings
 from .fit_target import Fittable
 from .forecasting.future_draws import USUAL_FORECAST_DRAWS, forecasts_of
+from .late_reports.nowcasts import nowcast_of
 from .methods.choice import has_filter
 from .methods.laplace_draws import USUAL_DRAWS
 from .methods.method_base import run_method
@@ -401,6 +402,34 @@ class Fit(Displayed):
         )
         forecasts = forecasts_of(self._found, self._with_draws, horizon, scenarios, count, results)
         return dict(zip(interventions, forecasts, strict=True)) if is_several else forecasts[0]
+
+    @checked_options("fit.nowcast")
+    @_on_own_devices
+    @waiting("Nowcasting")
+    def nowcast(self, window: Any = None, draws: int = USUAL_FORECAST_DRAWS, results: Any = None) -> Any:
+        """Draw what the recent counts will be once complete, for outcomes that have `reported_after=`.
+
+        Each draw is what has been reported, and the events still to come. Those of a line list never fall below the
+        first. A best point first gets a posterior, as in `forecast`.
+
+        Args:
+            window: How far to go back from the day on which the data were current, such as `ss.days(14)`. By default,
+                as far as any count is under 99% complete.
+            draws: The number of draws of each count.
+            results: The name of a fitted series, or a list of them. By default, all that have `reported_after=`.
+
+        Returns:
+            An `ss.fit.Nowcast`, with `quantiles()`, `total()`, `plot()` and `score()`.
+
+        Examples:
+            >>> S, I = ss.states("S I")
+            >>> cases = ss.outcome(infection := S >> I @ 0.2 * I, reported_after=ss.expon(2), likelihood=ss.poisson())
+            >>> data = ss.SimData(dict(day=[7, 14, 21], cases=[30, 122, 330]), as_of=21)
+            >>> sim = ss.Sim(ss.Disease(infection=infection, cases=cases, init_n=10), data=data)
+            >>> sim.fit(dict(beta=[0, 1])).nowcast(14).quantiles()["horizon"].tolist()
+            [-1, 0]
+        """
+        return nowcast_of(self._found, self._with_draws, window, whole_number(draws, "draws="), results)
 
     def _with_draws(self) -> Findings:
         """The findings or, at a best point, those of the sampler that suits the sim."""

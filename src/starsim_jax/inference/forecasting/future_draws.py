@@ -141,7 +141,7 @@ def forecasts_of(
     plan, given, found = plan_forecast(found.method, horizon, scenarios, results, origin), found, with_draws()
     priors = ScenarioPriors(found.posterior.space, [sim for sim, _ in plan.scenarios], found.method.rng(_SCENARIOS))
     notes = [] if given.samples else [f"the fit is a best point, so its draws are by method={found.method.name!r}"]
-    runs = (_runs(found, sim, changes, priors, plan.futures, count) for sim, changes in plan.scenarios)
+    runs = (expected_runs(found, sim, changes, priors, plan.futures, count) for sim, changes in plan.scenarios)
     return [plan.forecast(_observed(plan.futures, each, count, found.method.rng(_NOISE)), notes) for each in runs]
 
 
@@ -161,7 +161,7 @@ def _observed(
     return draws
 
 
-def _runs(
+def expected_runs(
     found: Findings,
     sim: Fittable,
     changes: dict[str, Any],

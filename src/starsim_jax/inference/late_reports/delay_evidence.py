@@ -38,27 +38,31 @@ class DelayEvidence(NamedTuple):
         return (self.by_earlier * jnp.log(ratio + _STRAY) + self.between * jnp.log(1 - ratio + _STRAY)).sum()
 
 
-def _at_risk(cases: CaseDelays, rows: np.ndarray, count: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By pairs of neighbouring `AGES` and by `rows`: the reports by the earlier, and between, of days old enough."""
-    first, last = np.searchsorted(AGES, cases.delay), np.searchsorted(AGES, cases.longest, "right") - 1
-    arrived, left, is_seen = *np.zeros((2, len(AGES) + 1, count)), first <= last
-    np.add.at(arrived, (first[is_seen], rows[is_seen]), weights[is_seen])
-    np.add.at(left, (last[is_seen] + 1, rows[is_seen]), weights[is_seen])
-    known = (arrived - left).cumsum(0)
-    return np.maximum(known - arrived, 0)[1:-1], arrived[1:-1]
+def _triangle(cases: CaseDelays, groups: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The reports by the earlier of two neighbouring `AGES`, and between them; and the days since the later.
+
+    Each is shaped (pairs, days of events, groups), and is 0 where a day is not yet so old.
+    """
+    days, day = np.unique(cases.longest, return_inverse=True)
+    arrived, days_ago = np.zeros((len(AGES) + 1, len(days), groups)), (days - AGES[:, None])[..., None]
+    np.add.at(arrived, (np.searchsorted(AGES, cases.delay), day, cases.group % groups), 1)
+    arrived = arrived[:-1] * (days_ago >= 0)
+    return arrived.cumsum(0)[:-1] * (days_ago[1:] >= 0), arrived[1:], np.maximum(days_ago[1:], 0).astype(int)
 
 
 def weights_by_day(cases: CaseDelays) -> np.ndarray:
-    """What a case says of the delay now, by the days since its event, where one of a steady delay would say 1.
+    """What a day's reports say of the delay now, by the days since, where those of a steady delay would say 1.
 
     Each day's delays are scored against those of all days. The scores are taken to follow a random walk, with
     overdispersed noise, and a Kalman filter integrates that out: it discounts all that it knows at each step.
     """
-    day = np.minimum(cases.longest, AGES[-1]).astype(int)
-    by_earlier, between = _at_risk(cases, day, day.max(initial=0) + 1, np.ones(len(day)))
+    by_earlier, between, days_ago = _triangle(cases, 1)
     known = by_earlier + between
-    hazards = between.sum(1) / np.maximum(known.sum(1), 1)
-    scores, information = between.sum(0) - hazards @ known, (hazards * (1 - hazards)) @ known
+    hazards = between.sum(1, keepdims=True) / np.maximum(known.sum(1, keepdims=True), 1)
+    scores, information = (
+        np.bincount(days_ago.ravel(), each.ravel(), int(cases.longest.max(initial=0)) + 1)
+        for each in (between - hazards * known, hazards * (1 - hazards) * known)
+    )
     drift, dispersion = (each.ravel() for each in np.meshgrid(_DRIFTS, _DISPERSIONS))
     mean, variance = np.zeros(len(drift)), np.full(len(drift), 10.0)
     gain, discounts = -_LEAST_GAIN * (1.0 * (drift > 0) + (dispersion > 1)), []
@@ -76,9 +80,9 @@ def weights_by_day(cases: CaseDelays) -> np.ndarray:
 
 def of_cases(cases: CaseDelays, groups: int) -> DelayEvidence:
     """The evidence of a line list. With one group, that of all of them together."""
-    weights, each = weights_by_day(cases), np.eye(len(AGES))
-    weights = weights[np.minimum(cases.longest, len(weights) - 1).astype(int)]
-    return DelayEvidence(each[:-1], each[1:], *_at_risk(cases, cases.group % groups, groups, weights))
+    *counts, days_ago = _triangle(cases, groups)
+    weights, each = weights_by_day(cases)[days_ago], np.eye(len(AGES))
+    return DelayEvidence(each[:-1], each[1:], *((weights * x).sum(1) for x in counts))
 
 
 def of_vintages(
@@ -108,7 +112,9 @@ def of_vintages(
     by_vintage[1, cell, vintage] = 1
     scatters = (summed(errors**2), summed(after > 0)), ((by_vintage[0] ** 2).sum(1), by_vintage[1].sum(1))
     scatter = np.maximum(*(squares * n / np.maximum(n - 1, 1) for squares, n in scatters))
-    chance = np.clip((abs(1 - ratio) * total + 0.5) / (total + 1), 0, 1 - 0.5 / (total + 1))
+    # Revisions that cancel out still show that few reports are late: no more than their standard error.
+    late = np.maximum(abs(1 - ratio) * total, np.sqrt(scatter))
+    chance = np.clip((late + 0.5) / (total + 1), 0, 1 - 0.5 / (total + 1))
     binomial = total * chance * (1 - chance)
     reports, ratio = summed(after) * binomial / np.maximum(scatter, binomial), np.clip(ratio, 0, 1)
     rates = np.bincount(pair.ravel(), after * growth[at]) / np.maximum(np.bincount(pair.ravel(), after), 1e-9)

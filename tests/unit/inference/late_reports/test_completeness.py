@@ -10,7 +10,7 @@ import starsim_jax as ss
 from starsim_jax.inference.fit_target import posterior_of
 from starsim_jax.inference.late_reports import delay_evidence
 from starsim_jax.inference.late_reports.reporting_curve import AGES, reporting_curve
-from starsim_jax.io.report_history import CaseDelays
+from starsim_jax.io.report_history import CaseDelays, EarlierCounts
 from starsim_jax.model.expressions import as_expr
 
 
@@ -74,6 +74,15 @@ def test_weekly_vintages_give_the_delay_and_only_those_known_are_read():
     np.testing.assert_equal(one.arrays, other.arrays)
     # The table was last published on day 70.
     assert one.ages.min() == 0
+
+
+def test_revisions_that_cancel_out_show_that_reports_are_prompt():
+    """Twenty counts of 1,000, revised by 30 either way, have a ratio of 1 with a standard error of 0.7%."""
+    at, then = np.tile(np.arange(20), 2), 1000 + 30 * (-1.0) ** np.arange(20)
+    ago = 7.0 * np.arange(20)
+    counts = EarlierCounts(at, np.append(ago + 7, ago), np.append(then, np.full(20, 1000)))
+    evidence = delay_evidence.of_vintages(counts, ago + 7, np.full(20, 7.0), np.zeros(20), np.zeros(20, int), 1)
+    assert evidence.between.sum() == 0 and 1 / evidence.by_earlier.sum() == pytest.approx(0.007, rel=0.05)
 
 
 def test_a_steady_delay_has_every_case_count_and_one_that_drifts_only_the_recent():

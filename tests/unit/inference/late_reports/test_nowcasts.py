@@ -1,0 +1,112 @@
+"""`fit.nowcast()`, and `reported_after=` under each way of fitting."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from late_cases import GROWTH, by_age, fitted_delay, growing, line_list, listed, lognormal, means
+from scipy import stats
+
+import starsim_jax as ss
+from starsim_jax.inference.late_reports.past_errors import PastCounts
+
+SIZE = 8
+
+
+def noisy_list(as_of):
+    rng = np.random.default_rng(3)
+    cases = line_list(rng, means(90), lognormal(rng, 5, 3), SIZE)
+    return cases, ss.linelist(cases, date="onset", reported="report", as_of=as_of, start=1)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return growing(fitted_delay(), noisy_list(44)[1], ss.nbinom(n=SIZE), verbose=0).fit(method="laplace")
+
+
+@pytest.mark.slow
+def test_the_delay_and_the_growth_are_recovered(fit):
+    for name, truth in dict(beta=GROWTH, reported_after=5, reported_after_std=3).items():
+        row = fit.table[name]
+        assert abs(row["mean"] - truth) < 3 * row["sd"] < 0.25 * truth
+
+
+@pytest.mark.slow
+def test_a_nowcast_is_the_negative_binomial_that_is_left_by_what_was_reported(fit):
+    cases, nowcast = noisy_list(44)[0], fit.nowcast(ss.days(7))
+    draws = nowcast.to_df().pivot(index="draw", columns="t", values="value")
+    known = np.bincount(cases.onset[cases.report <= 44], minlength=45)[38:]
+    assert draws.columns.tolist() == list(range(38, 45)) and (draws >= known).all().all()
+    shares, expected = by_age(range(7))[::-1], np.asarray(fit.sim.results["cases"].values)[38:]
+    left = stats.nbinom(SIZE + known, (SIZE + expected * shares) / (SIZE + expected))
+    assert (abs(draws.mean() - known - left.mean()) < 0.5 * left.std()).all()
+    assert draws.std().to_numpy() == pytest.approx(left.std(), rel=0.3)
+    scores = nowcast.score(cases)
+    assert scores.observed.tolist() == np.bincount(cases.onset)[38:45].tolist() and scores.horizon.iloc[-1] == 0
+    assert nowcast.plot().axes and fit.plot().axes
+
+
+@pytest.mark.slow
+def test_a_forecast_is_of_complete_counts(fit):
+    future = fit.forecast(3).to_df().groupby("t").value.mean()
+    assert future.to_numpy() == pytest.approx(
+        np.asarray(fit.project(stop=47).results["cases"].values).mean(0)[45:], rel=0.05
+    )
+    assert future.to_numpy() == pytest.approx(means(47)[44:], rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_later_day_compiles_nothing(fit, compilations):
+    fit.summarize()
+    compilations.clear()
+    later = fit.update(noisy_list(47)[0], as_of=47)
+    assert not compilations and later.table["reported_after"]["sd"] > 0
+
+
+@pytest.mark.slow
+def test_the_filter_has_the_odes_likelihood_where_the_run_is_all_but_certain():
+    """With 5,000 times the seeds, and as small a share reported, the counts are the same."""
+    S, I = ss.states("S I")
+    infection = S >> I @ GROWTH * I
+    cases = ss.outcome(infection / 5000, reported_after=fitted_delay(), likelihood=ss.poisson())
+    sim = ss.Sim(ss.Disease(infection=infection, cases=cases, init_n=1e6), total_pop=1e9, data=listed(28, every=7)[1])
+    values, density = dict(reported_after=5.5, reported_after_std=3.0), sim.log_density()
+    wanted = density.jit(density.likelihood_of_run)(values, density.observations)
+    filtered = ss.fit.ParticleFilter(sim.new(solver="binomial"), particles=10).run(values)
+    assert filtered.log_likelihood == pytest.approx(wanted, abs=1.5)
+
+
+def test_abc_refuses_to_fit_a_delay():
+    with pytest.raises(ss.CapabilityError, match="cannot fit reported_after="):
+        growing(fitted_delay(), listed(5)[1]).fit(method="abc")
+
+
+def past_counts(then, now, share):
+    days_ago, same = np.repeat(np.arange(len(then)), then.shape[1]), np.full(then.size, share)
+    return PastCounts(
+        then.ravel(), now.ravel(), 0 * same, days_ago, same, same, days_ago, same**0, np.indices(then.shape)[1].ravel()
+    )
+
+
+@pytest.mark.parametrize(("common", "own"), [(0.0, 0.0), (0.04, 0.09)])
+def test_the_noise_in_past_shares_is_found(common, own):
+    rng, now = np.random.default_rng(4), np.full((2000, 10), 50)
+    logs = rng.normal(0, common**0.5, (2000, 1)) + rng.normal(0, own**0.5, now.shape)
+    found = past_counts(rng.binomial(now, 1 / (1 + np.exp(-logs))), now, 0.5).variances(np.array([0.5]))
+    assert np.ravel(found) == pytest.approx([common, own], abs=0.015)
+
+
+@pytest.mark.parametrize("part", [0.0, 0.7])
+def test_the_noise_that_lasts_over_a_groups_periods_is_found(part):
+    rng, shape = np.random.default_rng(6), (300, 5, 6)
+    logs = rng.normal(0, (0.2 * part) ** 0.5, (300, 1, 6)) + rng.normal(0, (0.2 * (1 - part)) ** 0.5, shape)
+    then = rng.binomial(50, 1 / (1 + np.exp(-logs - rng.normal(0, 0.3, (300, 1, 1))))).reshape(-1, 6)
+    past = past_counts(then, np.full(then.shape, 50), 0.5)
+    assert past._replace(days_ago=past.days_ago // 5).persistence == pytest.approx(part, abs=0.05)
+
+
+def test_revisions_go_both_ways_and_those_of_one_vintage_together():
+    rng, then = np.random.default_rng(5), np.full((200, 20), 1000.0)
+    now = then + rng.normal(0, 30, (200, 1)) + rng.normal(0, 40, then.shape)
+    drawn = pd.DataFrame(past_counts(then, now, 1.0).revised(np.full((4000, 2), 1000.0), np.zeros(2), rng))
+    assert drawn.std().tolist() == pytest.approx([50, 50], rel=0.08)
+    assert drawn.corr().iloc[0, 1] == pytest.approx(0.36, abs=0.08)
