@@ -107,3 +107,10 @@ def test_neural_rate_and_vaccines(run):
     np.testing.assert_allclose(found.learned, found.true_beta(found.days), atol=0.04)
     assert found.outcomes.idxmin().to_dict() == {"deaths": "fewest deaths", "infections": "fewest infections"}
     assert found.policies["fewest deaths"][-1] > 0.95 and found.policies["fewest infections"][:2].sum() > 0.95
+
+
+def test_ebola_nowcast(run):
+    found = run("7_ebola_nowcast", figures=1)
+    assert found.scores.coverage_90.mean() > 0.75 and found.fit.pars["reported_after"] == pytest.approx(5.9, abs=0.4)
+    growing, falling = found.Rt.iloc[:, -2]
+    assert growing > 1 > falling
