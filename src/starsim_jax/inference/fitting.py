@@ -166,7 +166,7 @@ class Fit(Displayed):
 
     @property
     def pareto_k(self) -> float | None:
-        """The check of `method='laplace'`, whose draws are in doubt if it is above 0.7; or None for other methods."""
+        """Under `method='laplace'`, how far the normal approximation was from the posterior before its correction."""
         shapes = self._found.outcome.stats.get("pareto_k")
         return None if shapes is None else float(shapes.max())
 
