@@ -34,17 +34,17 @@ def build(known: str, as_of: pd.Timestamp, weeks: pd.Series, sizes: pd.Series) -
     data = ss.SimData(known, as_of=as_of, start=first, where=where, period=ss.weeks(1), cumulative=False)
     # The earlier vintages say how much of the latest week is still to be reported.
     late = ss.expon(mean=ss.par(0.2, prior=ss.lognormal(mean=0.3, std=0.3), name="reporting_delay"))
-    flu = ss.library.Influenza(reported_after=late)
+    flu = ss.library.Influenza(winter=as_of.year - (as_of.month < 7), reported_after=late)
     # The first week's admissions were mostly infected in the week before it.
     return ss.Sim(flu, stratify={"place": sizes.to_dict()}, start=first - 2 * WEEK, data=data)
 
 
 def forecast(known: str, as_of: pd.Timestamp, weeks: pd.Series, sizes: pd.Series) -> tuple[pd.DataFrame, list[str]]:
     """One origin's rows for the hub, and the problems of its fit."""
-    fit = build(known, as_of, weeks, sizes).fit(method="laplace")
+    fit = build(known, as_of, weeks, sizes).fit(method="laplace", draws=200)
     # Weeks that had ended by `as_of`, but were not yet published, come before the hub's horizon 0.
     unpublished = (as_of - weeks.max()) // WEEK
-    rows = fit.forecast(ss.weeks(unpublished + WEEKS_AHEAD)).to_hub()
+    rows = fit.forecast(ss.weeks(unpublished + WEEKS_AHEAD), draws=1000).to_hub()
     return rows[rows.horizon >= 0], list(fit.problems)
 
 

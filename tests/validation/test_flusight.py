@@ -18,20 +18,22 @@ AS_OF = pd.Timestamp("2031-11-22")
 
 def test_influenza_follows_its_equation_and_is_saved(tmp_path):
     sizes, local = {"a": 1e6, "b": 3e5}, np.array([1.0, 1.1])
-    flu = ss.library.Influenza(R=1.2, national=1, local=ss.by(place=local), heterogeneity=3, init_prev=1e-3)
+    flu = ss.library.Influenza(2031, R=1.2, national=1, local=ss.by(place=local), heterogeneity=3, init_prev=1e-3)
     ss.save(tmp_path / "flu.sim", ss.Sim(flu, stratify={"place": sizes}, start="2031-12-01", stop=70))
     found = ss.load(tmp_path / "flu.sim").run().results["I"].by("place").values
 
     def change(t, y):
-        s, i, day = y[:2], y[2:], t - 31
-        calendar = (1 + 0.085 * np.cos(2 * np.pi * (day - 15) / 365.25)) * (0.92 if -8 <= day < 7 else 1)
+        # Time 0 is the end of 1 December, which is 108 days after 15 August.
+        s, i = y[:2], y[2:]
+        calendar = np.interp(t, [-108, 14], [0.915, 1.085]) * (0.92 if 22 <= t < 37 else 1)
         infections = 1.2 / 3 * calendar * local * s / (1 + 3 * (1 - s)) * i
         return np.r_[-infections, infections - i / 3]
 
     start = [0.999, 0.999, 1e-3, 1e-3]
     exact = solve_ivp(change, (0, 70), start, t_eval=range(71), rtol=1e-8, atol=1e-12, max_step=0.5).y[2:].T
-    # A year of 365.25 days moves the holidays by part of a day. Without them, the counts would differ by a third.
-    np.testing.assert_allclose(found, exact * list(sizes.values()), rtol=0.03)
+    np.testing.assert_allclose(found, exact * list(sizes.values()), rtol=1e-4)
+    with pytest.raises(ValueError, match="winter= is the year in which the season begins"):
+        ss.library.Influenza("2031-32")
 
 
 def expected(date, place):

@@ -1,20 +1,18 @@
 """Seasonal influenza in many places, for forecasting hospital admissions."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 from ..lowering.public_disease import Disease
-from ..model.distributions import gamma, lognormal, nbinom
+from ..model.distributions import gamma, lognormal, nbinom, normal
 from ..model.outcomes import outcome
 from ..model.parameters import par
 from ..model.transitions import Transition, states
 from ..model.trends import autoregressive
-from ..model.units import days, weeks, years
-from ..model.varying import periodic, seasonal
+from ..model.units import days, weeks
+from ..model.varying import timeseries
 from .keywords import completed
-
-# From 1 January, the days until schools open after the winter holidays, and until they close for the next.
-_TERM = (7, 357)
 
 
 def _about(median: float, sigma: float, name: str, **options: Any) -> par:
@@ -28,6 +26,16 @@ def _trend(std: float, persistence: float, name: str, **options: Any) -> Any:
     return autoregressive(1.0, std * math.sqrt(1 - persistence**2), persistence, every=weeks(1), name=name, **options)
 
 
+def _calendar(winter: int, amplitude: par, holidays: par) -> Any:
+    """The factor of the season and the holidays. A fit passes such dates to its code, so each week's is the same."""
+    if not isinstance(winter, Integral) or not 1000 < winter < 9999:
+        raise ValueError(f"winter= is the year in which the season begins, such as 2023 for 2023-24, not {winter!r}.")
+    turns = [f"{winter}-08-15", f"{winter}-12-15", f"{winter + 1}-02-15", f"{winter + 1}-06-15"]
+    closure = [f"{winter}-08-15", f"{winter}-12-23", f"{winter + 1}-01-07"]
+    season = 1 + amplitude * timeseries(turns, [-1, 1, 1, -1])
+    return season * timeseries(closure, [1, holidays, 1], step=True)
+
+
 class Influenza(Disease):
     """Seasonal influenza in the northern hemisphere: an SIR by place, with priors for fitting to its `admissions`.
 
@@ -39,27 +47,30 @@ class Influenza(Disease):
     the weekly admissions of the United States in 2023-24.
 
     Args:
+        winter: The year in which the season begins, such as 2023 for July 2023 to June 2024.
         R: The reproduction number at the start, as a mean over the seasons. By default it is fitted, and is near 1.
         national: A factor on transmission that all places share. By default it is fitted, and is autoregressive: it
             strays by about 8%, and 0.7 of that is left a week later.
         local: Each place's own factor. By default it strays as far, and 0.3 is left a week later.
         heterogeneity: The variance of people's susceptibility, to first order, if its mean is 1. The most susceptible
             are infected first, so the more it is, the sooner a wave turns. By default it is fitted.
-        amplitude: The share by which transmission rises in mid-January, and falls in July.
+        amplitude: The share by which transmission is raised from mid-December to mid-February, and lowered from
+            mid-June to mid-August. It is linear between those.
         holidays: The factor on transmission from 24 December to 7 January, when schools are closed.
         p_hospital: The share of infections that are admitted. Admissions cannot tell it from `heterogeneity`.
         delay: The time from infection to admission. The default is a gamma of mean 5 days.
-        likelihood: That of the admissions. The default is a negative binomial, whose `size` is fitted.
+        likelihood: That of the admissions. The default is a negative binomial of size 150.
         reported_after: The time until an admission appears in the data, as in `ss.outcome`. By default there is none.
         **options: The keywords of `ss.Disease`. By default, the share infected in each place at the start is fitted.
 
     Examples:
-        >>> ss.library.Influenza().states
+        >>> ss.library.Influenza(winter=2023).states
         (S, I, R)
     """
 
     def __init__(
         self,
+        winter: int,
         R: Any = None,
         national: Any = None,
         local: Any = None,
@@ -77,12 +88,11 @@ class Influenza(Disease):
         national = _trend(0.077, 0.7, "national") if national is None else national
         local = _trend(0.077, 0.3, "local", by="place") if local is None else local
         variance = (
-            _about(2, 0.7, "heterogeneity") if heterogeneity is None else par(heterogeneity, name="heterogeneity")
+            par(2.5, prior=normal(2.5, 1.5), name="heterogeneity")
+            if heterogeneity is None
+            else par(heterogeneity, name="heterogeneity")
         )
-        closed = par(holidays, name="holidays")
-        calendar = seasonal(1.0, par(amplitude, name="amplitude"), peak=days(15)) * periodic(
-            [closed, 1.0, closed], period=years(1), at=[days(day) for day in (0, *_TERM)]
-        )
+        calendar = _calendar(winter, par(amplitude, name="amplitude"), par(holidays, name="holidays"))
         infection = S >> I @ (R / generation * calendar * national * local / (1 + variance * (1 - S.frac)) * I)
         seeds = _about(4e-4, 2, "seeds") * _about(1, 1, "rel_seeds", by="place")
         super().__init__(
@@ -91,7 +101,7 @@ class Influenza(Disease):
             admissions=outcome(
                 par(p_hospital, name="p_hospital") * infection,
                 delay=gamma(mean=days(5), shape=4) if delay is None else delay,
-                likelihood=nbinom(n=_about(100, 0.7, "size")) if likelihood is None else likelihood,
+                likelihood=nbinom(n=150) if likelihood is None else likelihood,
                 reported_after=reported_after,
             ),
             **completed(Influenza, options, init_prev=seeds),
