@@ -1,4 +1,4 @@
-"""The kernels of the delays that a fit does not move, worked out once and not at each call of its density."""
+"""The delays and generation times that a fit does not move, worked out once and not at each call of its density."""
 
 import functools
 from collections.abc import Callable, Container
@@ -8,13 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..backend.arrays import Value, is_traced
+from ..backend.arrays import is_traced
 from ..ensembles.executables import SharedJit
-from ..program.nodes import static, walk
+from ..program.nodes import Environment, Node, evaluate, static, substituted, walk
 from ..program.outcome_timing import is_constant, is_discrete
 from ..program.program import Delay, Outcome, Program
 from ..results.delay_kernels import kernels
 from ..results.reporting import moments_out
+from ..solvers.between_steps.renewal_start import renewals
 from ..solvers.model import Model
 
 
@@ -27,19 +28,22 @@ def with_known_kernels(model: Model, fitted: Container[str], jit: Callable[[Call
         if (node.op == "constant" or (node.op == "par" and node.data not in fitted)) and not is_traced(value)
     }
 
+    def is_known(*roots: Node) -> bool:
+        return all(x.args or x.op == "static" or x in given for x in walk(roots))
+
+    def worked_out(function: Callable[[Environment], Any], *roots: Node) -> Any:
+        leaves = [node for node in walk(roots) if node in given]
+        values = [np.asarray(given[node]) for node in leaves]
+        # By its executable, which runs at once even while the density is being traced.
+        compiler = jit(lambda *values: function(dict(zip(leaves, values, strict=True)))).compiler(*values)
+        return jax.device_get(compiler()(*values))
+
     @functools.cache
     def known(delay: Delay, rank: int, moments: int, out: int) -> Delay:
         roots = delay.scale, *delay.args
-        leaves = [node for node in walk(roots) if not node.args and node.op != "static"]
-        if is_discrete(delay) or not all(map(is_constant, roots)) or not all(node in given for node in leaves):
+        if is_discrete(delay) or not all(map(is_constant, roots)) or not is_known(*roots):
             return delay
-
-        def both(*values: Value) -> tuple[Value, Value]:
-            return kernels(delay, dict(zip(leaves, values, strict=True)), stepped.timeline.dt, rank, moments, out)
-
-        # By its executable, which runs at once even while the density is being traced.
-        values = [np.asarray(given[node]) for node in leaves]
-        kernel, left_out = jax.device_get(jit(both).compiler(*values)()(*values))
+        kernel, left_out = worked_out(lambda env: kernels(delay, env, stepped.timeline.dt, rank, moments, out), *roots)
         return replace(delay, kernels=(static(kernel), static(left_out)))
 
     def with_kernels(outcome: Outcome) -> Outcome:
@@ -48,7 +52,12 @@ def with_known_kernels(model: Model, fitted: Container[str], jit: Callable[[Call
         found = tuple(known(delay, len(outcome.shape), moments, out) for delay, moments, out in stages)
         return outcome.with_delays(found[: len(outcome.delays)], found[len(outcome.delays) :])
 
-    if (outcomes := tuple(map(with_kernels, stepped.outcomes))) == stepped.outcomes:
+    if (outcomes := tuple(map(with_kernels, stepped.outcomes))) != stepped.outcomes:
+        stepped = replace(stepped, outcomes=outcomes)
+        program = replace(program, inner=stepped) if program.inner else stepped
+    leaving = [each.leaving for each in renewals(stepped).values() if is_known(each.leaving)]
+    times = [node for each in leaving for node in (each, *each.args)]
+    if not times:
         return program
-    stepped = replace(stepped, outcomes=outcomes)
-    return replace(program, inner=stepped) if program.inner else stepped
+    values = worked_out(lambda env: [evaluate(node, env) for node in times], *times)
+    return substituted(program, {node: static(x.reshape(node.shape)) for node, x in zip(times, values, strict=True)})

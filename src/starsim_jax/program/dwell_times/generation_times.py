@@ -13,7 +13,9 @@ from ...model import families
 from ...model.timeline import ON_POINT
 
 ByPeriod = Float[Array, "periods *groups"]
-_NODES, _TURNS = 4, 8
+_NODES, _TURNS = 4, 12
+# Newton's method squares its error, so two more turns after one as small as this leave none.
+_NEAR = 0.01
 
 
 def _down(values: Any, rank: int) -> Any:
@@ -83,7 +85,11 @@ def growth_per_period(R: Float[Array, "*groups"], chances: ByPeriod) -> Float[Ar
         terms = chances * jnp.exp(jnp.minimum(-r * lags - most, 30.0))
         return r + (jnp.log(R * terms.sum(0)) + most) * terms.sum(0) / (lags * terms).sum(0)
 
+    def is_far(now: tuple[Value, Value, Value]) -> Value:
+        return (now[0] < _TURNS) & (jnp.abs(now[1] - now[2]) > _NEAR * jnp.abs(now[1])).any()
+
     held = lax.stop_gradient((R, chances))
-    r = lax.scan(lambda r, _: (closer(r, *held), None), 0 * held[0] * held[1][0], length=_TURNS)[0]
+    first = jnp.log(held[0]) / (lags * held[1]).sum(0)
+    r = lax.while_loop(is_far, lambda now: (now[0] + 1, closer(now[1], *held), now[1]), (0, first, 0 * first))[1]
     # At the root, each further turn gives one more order of derivatives.
     return closer(closer(r, R, chances), R, chances)

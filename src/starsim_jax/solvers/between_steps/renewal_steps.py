@@ -1,18 +1,16 @@
 """The ODE of a plain renewal process, which needs no integrator: within a step, the force of infection is constant."""
 
 import functools
-import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...backend.arrays import Value, varying_like
-from ...backend.loops import one_loop, reversible_loop
+from ...backend.arrays import Value
+from ...backend.loops.scan_with_history import Recurrence, scan_with_history
+from ...program.dwell_times.generation_times import chances_of
 from ...program.dynamics import as_counts, blocks_of, stacked
 from ...program.nodes import Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Flow, Program
@@ -56,88 +54,71 @@ def _coefficients(program: Program, env: Environment, rate: Node, times: Value) 
     return nodes, [sum(each) / len(each) if len(each) > 1 else each[0] for each in zip(*tables, strict=True)]
 
 
-class _Problem(NamedTuple):
-    """What the loop reads.
+class _State(NamedTuple):
+    """The four states; of those waiting, this period's infections, and any who have outlasted every generation time."""
 
-    Attributes:
-        start: The susceptible, the conveyor's first slot, its later ones, the infectious and the removed.
-        leaving: The conveyor's chances.
-        constants: What the rate of infection reads that never changes.
-        columns: For each step, what else it reads but the counts.
-        indices: The number of each step.
+    susceptible: ByGroup
+    waiting: ByGroup
+    infectious: ByGroup
+    removed: ByGroup
+    fresh: ByGroup
+    overdue: ByGroup
+
+
+def _step(
+    program: Program, flow: Flow, nodes: list[Node], constants: Any, now: _State, row: Any, sums: list[ByGroup]
+) -> tuple[_State, ByGroup, tuple[ByGroup, ...]]:
+    """The next state, the period's infections so far, and the four states with those who made each transition.
+
+    The `sums` are those of earlier periods who are due at the end of this one, and those who still wait.
     """
-
-    start: tuple[Value, ...]
-    leaving: Value
-    constants: list[Value]
-    columns: list[Value]
-    indices: Value
-
-
-def _loop(program: Program, flow: Flow, nodes: list[Node], problem: _Problem) -> Any:
-    """The last state; and for each step, the four states and the people who made each transition."""
-    conveyor, leaving, staying = renewals(program)[0], problem.leaving, 1 - problem.leaving[:-1]
-
-    def step(now: tuple[Any, ...], row: tuple[Value, list[Value]]) -> tuple[tuple[Any, ...], tuple[ByGroup, ...]]:
-        susceptible, fresh, older, infectious, removed = now
-        env = as_counts(program, [(susceptible, fresh + older.sum(0), infectious, removed)])
-        env |= dict(zip(nodes, [*problem.constants, *row[1]], strict=True))
-        amount = evaluate(flow.rate, env) * program.timeline.dt
-        if flow.spares_source:
-            new = jnp.broadcast_to(amount, susceptible.shape)
-        else:
-            new = -susceptible * jnp.expm1(-amount)
-            susceptible -= new
-        fresh += new
-        # As a product, a sum is quicker.
-        is_shared = leaving.size == len(leaving)
-        due = jnp.tensordot(leaving[1:].ravel(), older, 1) if is_shared else (leaving[1:] * older).sum(0)
-        due += leaving[0] * fresh
-        later = jnp.concatenate([fresh[None], older[:-1]]) * staying
-        after, moved = (0 * fresh, later, due, removed + infectious), (due, infectious)
-        if conveyor.steps > 1:
-            ends = conveyor.ends_period(program.timeline, row[0])
-            after = jax.tree.map(functools.partial(jnp.where, ends), after, (fresh, older, infectious, removed))
-            moved = jax.tree.map(lambda each: ends * each, moved)
-        waiting = after[0] + jnp.tensordot(np.ones(len(later)), after[1], 1)
-        return (susceptible, *after), (susceptible, waiting, *after[2:], new, *moved)
-
-    return lax.scan(step, varying_like(problem.start, problem), (problem.indices, problem.columns))
-
-
-def _pulled_back(loop: Callable[[_Problem], Any], problem: _Problem, _: Any, cotangent: Any, wanted: Any) -> Any:
-    """The loop is run again beside its transpose, so that the two are one kernel."""
-    is_none = functools.partial(operator.is_, None)
-
-    def read(moving: Any) -> Any:
-        outputs = loop(eqx.combine(moving, problem))
-        return jax.tree.map(lambda weight, x: None if weight is None else x, cotangent, outputs, is_leaf=is_none)
-
-    return jax.vjp(read, wanted)[1](cotangent)[0]
+    (first_chance, fixed), (ends, changing) = constants, row
+    env = as_counts(program, [now[:4]]) | dict(zip(nodes, [*fixed, *changing], strict=True))
+    amount = evaluate(flow.rate, env) * program.timeline.dt
+    new = jnp.broadcast_to(amount, now.fresh.shape) if flow.spares_source else -now.susceptible * jnp.expm1(-amount)
+    susceptible, fresh = now.susceptible if flow.spares_source else now.susceptible - new, now.fresh + new
+    due, done = ends * (first_chance * fresh + sums[0] + now.overdue), ends * now.infectious
+    infectious, removed = now.infectious - done + due, now.removed + done
+    after = _State(
+        susceptible, now.waiting + new - due, infectious, removed, (1 - ends) * fresh, (1 - ends) * now.overdue
+    )
+    # The running total serves as part of the population, but loses its digits as an epidemic dies away.
+    waiting = fresh + sums[1] + now.overdue - due
+    return after, fresh, (susceptible, waiting, infectious, removed, new, due, done)
 
 
 def advance(
     program: Program, env: Environment, state: OdeState, first: StepNumber, steps: int, forward: bool
 ) -> Advanced:
-    """Take steps of the recurrence, with everything that can be worked out ahead outside the loop."""
-    (disease,), dt = program.diseases, program.timeline.dt
+    """Take steps of the recurrence, on the infections of each earlier period, which the conveyor's slots imply."""
+    (disease,), dt, conveyor = program.diseases, program.timeline.dt, renewals(program)[0]
     ((infection, flow),) = ((i, x) for i, x in enumerate(program.flows) if x.timing == "hazard")
     indices, times = first + np.arange(steps), middles(program, first, steps)
     constant = [node for node in slower_parts([flow.rate], Varies.WITH_COUNTS) if node.varies == Varies.NEVER]
     changing, columns = _coefficients(program, env, flow.rate, times)
     blocks = blocks_of(disease, state.counts[0])
-    start = blocks[SUSCEPTIBLE], blocks[WAITING][0], blocks[WAITING][1:-2], blocks[INFECTIOUS][0], blocks[REMOVED]
-    leaving, *constants = (evaluate(node, env) for node in (renewals(program)[0].leaving, *constant))
-    problem = jax.tree.map(jnp.asarray, _Problem(start, leaving, constants, columns, indices))
-    loop = functools.partial(_loop, program, flow, constant + changing)
-    if forward:
-        end, rows = one_loop(loop, problem)
-    else:
-        end, rows = reversible_loop(lambda each: (loop(each), ()), functools.partial(_pulled_back, loop), problem)
-    none = jnp.zeros((2, *disease.shape))
-    counts = stacked(
-        disease, [end[0], jnp.concatenate([end[1][None], end[2], none]), jnp.concatenate([end[3][None], none]), end[4]]
+    chances, staying = chances_of(evaluate(conveyor.leaving, env))
+    riding, is_reached = blocks[WAITING][:-2], staying > jnp.finfo(staying.dtype).eps ** 2
+    earlier = (riding / jnp.where(is_reached, staying, 1.0) * is_reached)[:0:-1]
+    overdue = (riding * ~is_reached).sum(0)
+    start = _State(blocks[SUSCEPTIBLE], riding.sum(0), blocks[INFECTIOUS][0], blocks[REMOVED], riding[0], overdue)
+    phase = (first - program.timeline.unrecorded) % conveyor.steps if conveyor.steps > 1 else 0
+    periods = (phase + np.arange(steps + 1)) // conveyor.steps
+    recurrence = Recurrence(
+        (chances[0], [evaluate(node, env) for node in constant]),
+        start,
+        (1.0 * (periods[1:] - periods[:-1]), columns),
+        jnp.concatenate([earlier, jnp.zeros((steps // conveyor.steps + 2, *disease.shape))]),
+        [chances[:0:-1], staying[:0:-1]],
+        periods[:-1],
     )
+    step = functools.partial(_step, program, flow, constant + changing)
+    end, history, rows = scan_with_history(step, recurrence, forward)
+    older = lax.dynamic_slice_in_dim(history, periods[-1], len(earlier))[::-1] * staying[1:]
+    older = older.at[-1].add(end.overdue)
+    none = jnp.zeros((2, *disease.shape))
+    waiting, infectious = jnp.concatenate([end.fresh[None], older, none]), jnp.concatenate([end.infectious[None], none])
+    counts = stacked(disease, [end.susceptible, waiting, infectious, end.removed])
     events = {i: rows[5 if x.source == WAITING else 6] for i, x in enumerate(program.flows)} | {infection: rows[4]}
     clock = at_times(program, env, times) | {step_index(program.timeline): indices}
 
