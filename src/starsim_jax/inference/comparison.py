@@ -84,7 +84,7 @@ class DataComparison:
     @functools.cached_property
     def incomplete(self) -> IncompleteCounts | None:
         """How much of each observation has been reported, if the outcome has `reported_after=`."""
-        return self.reported_after and IncompleteCounts(self.reported_after, self.aligned)
+        return IncompleteCounts(self.reported_after, self.aligned) if self.reported_after else None
 
     def reported(self, expected: np.ndarray, values: Mapping[str, Value]) -> np.ndarray:
         """The part of `expected` that the data would hold so far. It and `values` have a leading axis of runs."""

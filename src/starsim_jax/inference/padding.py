@@ -126,7 +126,7 @@ class Observations:
     ) -> Observations:
         cells = tuple(each.cells(x) for each, x in zip(padding, observed, strict=True))
         places = tuple(None if each.places is None else each.places.tobytes() for each in padding)
-        reports = tuple(each.comparison.incomplete and each.comparison.incomplete.arrays for each in padding)
+        reports = tuple(each.comparison.incomplete.arrays if each.comparison.incomplete else None for each in padding)
         logs = tuple(each.comparison.log_factorials(x) for each, x in zip(padding, cells, strict=True))
         return cls(cells, weights, places, reports=reports, log_factorials=logs, dates=dates)
 

@@ -148,7 +148,7 @@ class linelist(SimData):
         when.require_room(math.prod(shape), "periods and groups")
         periods = np.searchsorted(when.lasts, when.days[when.is_counted])
         codes = np.array([periods, *(each.codes for each in levels)])
-        is_placed = (codes >= 0).all(0)
+        is_placed = np.asarray((codes >= 0).all(0))
         return shape, is_placed, np.ravel_multi_index(tuple(codes[:, is_placed]), shape) if all(shape) else periods[:0]
 
     def _counts(self, levels: list[CaseLevels]) -> np.ndarray:

@@ -33,11 +33,11 @@ class CaseDelays(NamedTuple):
 
 
 class EarlierCounts(NamedTuple):
-    """Each `count` is what an `observation` was, so many `days_ago`."""
+    """Each `value` is what an `observation` was, so many `days_ago`."""
 
     observation: np.ndarray
     days_ago: np.ndarray
-    count: np.ndarray
+    value: np.ndarray
 
     @classmethod
     def joined(cls, parts: Sequence[EarlierCounts]) -> EarlierCounts:

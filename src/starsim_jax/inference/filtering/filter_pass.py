@@ -45,7 +45,7 @@ class ModelAtValues(NamedTuple):
         model = model.at_same_R0(posterior.of_model(values))
         every = posterior.space.declared | model.pars | dict(values)
         late = (each.incomplete for each in posterior.comparisons)
-        shares = [each and each.terms(each.delay.curve(every)) for each in late]
+        shares = [each.terms(each.delay.curve(every)) if each else None for each in late]
         return cls(model, model.env(), [each.arguments(every) for each in posterior.comparisons], shares)
 
 

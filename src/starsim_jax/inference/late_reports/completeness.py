@@ -86,7 +86,7 @@ class ReportingDelay:
         if (membership := observed.membership) is not None and set(dimensions) <= set(observed.dimensions):
             levels = np.unravel_index(membership.cells, [len(self.space.dimension(x)) for x in observed.dimensions])
             own = tuple(levels[observed.dimensions.index(name)] for name in dimensions)
-            places, lasts = np.ravel_multi_index(own, np.shape(values)), np.cumsum(membership.sizes) - 1
+            places, lasts = np.asarray(np.ravel_multi_index(own, np.shape(values))), np.cumsum(membership.sizes) - 1
             if (places == places[lasts][membership.groups]).all():
                 return jnp.ravel(values)[places[lasts]]
         raise ValueError(

@@ -111,7 +111,8 @@ def _completed(
     past = PastCounts.of(counts, back, curves.mean(0), counts.growth_in(expected.mean(0)))
     rows, known = np.resize(np.arange(len(expected)), count), aligned.observed.values[recent]
     sizes = comparison.arguments_by_run(expected, values).get("n")
-    means, shares, sizes = (x if x is None else x[:, recent][rows] for x in (expected, shares, sizes))
+    means, shares = expected[:, recent][rows], shares[:, recent][rows]
+    sizes = None if sizes is None else sizes[:, recent][rows]
     if not past.has_fallen:
         shares = _strayed(shares, past, aligned.observed.group[recent], known, means, sizes, rng)
     if sizes is not None:

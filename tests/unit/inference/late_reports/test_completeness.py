@@ -161,6 +161,13 @@ def test_data_of_a_result_that_is_made_from_late_reports_are_refused():
         posterior(ss.Sim(disease, data=TABLE))
 
 
+def test_an_outcome_that_follows_a_late_one_is_not_late_itself():
+    S, I = ss.states("S I")
+    late = ss.outcome(infection := S >> I @ 0.1 * I, delay=1, reported_after=2)
+    disease = ss.Disease(infection=infection, late=late, cases=ss.outcome(0.5 * late), init_n=1)
+    assert posterior(ss.Sim(disease, data=TABLE)).comparisons[0].incomplete is None
+
+
 def test_a_saved_sim_keeps_its_delay_and_its_vintages(tmp_path):
     sim = growing(fitted_delay(), weekly_vintages(listed(28)[0], 28))
     ss.save(tmp_path / "sim.ss", sim)
