@@ -155,6 +155,18 @@ def _times_of(origins: Any, timeline: Timeline) -> list[float]:
     return times
 
 
+def _with_data(sim: Fittable, tables: list[Any]) -> Fittable:
+    """It stops where these data do or, if it cannot stop so soon, where it did."""
+    try:
+        earlier = sim.new(data=tables, stop=None, verbose=0)
+        earlier.lowered  # noqa: B018
+    except ValueError:
+        # A delivery or a register may be dated after these data, and is refused outside a run.
+        stop = sim.scenario.timeline.stop if sim.pars.stop is None else sim.pars.stop
+        return sim.new(data=tables, stop=stop, verbose=0)
+    return earlier
+
+
 def _ready(
     sim: Fittable, number: int, origin: float, arguments: FitArguments, horizon: Any, results: Any
 ) -> tuple[_Task, ForecastPlan]:
@@ -165,7 +177,7 @@ def _ready(
     except ValueError as error:
         raise ValueError(f"{opening} has too little data, or none that can be read. {error}") from None
     try:
-        earlier = sim.new(data=tables, stop=None, verbose=0)
+        earlier = _with_data(sim, tables)
         method = prepared(earlier, arguments, quietly=True).method
     except ValueError as error:
         raise ValueError(f"{opening} cannot be fitted with the data known then. {error}") from error

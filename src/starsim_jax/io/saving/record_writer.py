@@ -18,6 +18,7 @@ from ...model.deliveries import Result
 from ...model.disease import OPTIONS
 from ...model.edges import Edges
 from ...model.modules import Code
+from ...model.parameters import Innovations
 from ...model.transitions import State, Transition
 from ...model.user_code.rebinding import definition_of, own_bases
 from ...model.user_code.variables import Reads, class_members, is_own, is_own_object, wrapped_by
@@ -137,7 +138,8 @@ class RecordWriter(ValueWriter):
         if id(value) in self._owners or isinstance(value, Result):
             owner, name = self._owners.get(id(value)) or (value.delivery, value.name)
             return {"kind": "member", "of": self.write(owner), "name": name}
-        if (kind := kind_of(value)) in PIECES:
+        # A trend's steps are met only in pars=, which takes no more from them than from any parameter.
+        if (kind := "Par" if isinstance(value, Innovations) else kind_of(value)) in PIECES:
             return {"kind": kind, "keywords": {x: self.write(getattr(value, x)) for x in fields_of(kind)}}
         if kind is not None:
             return self._declaration(value, kind)

@@ -113,6 +113,21 @@ def test_a_failed_origin_counts_in_the_mean_and_is_tried_again(monkeypatch, tmp_
         backtest(vintages(False), WEEKS[2:5], checkpoint=tmp_path)
 
 
+@pytest.mark.slow
+def test_a_campaign_may_be_dated_after_an_origin(tmp_path):
+    data = dict(date=WEEKS[:6], infection=[440, 1510, 2820, 2480, 1190, 0])
+    flu = ss.SIR(beta=ss.random_walk(ss.par(0.3, bounds=[0, 1]), std=0.05, every=14))
+    campaign = ss.vaccinate(ss.Vaccine(efficacy=1), coverage=1, when=ss.schedule(WEEKS[4]))
+    sim = ss.Sim(flu, interventions=campaign, start="2024-01-06", data=data, verbose=0)
+    test = ss.backtest(sim, ORIGIN, 14, likelihood=ss.poisson(), method="laplace")
+    before, after = test.forecasts["2024-02-03"].quantiles()[0.5]
+    assert before > 500 and after == 0
+    # The sim of a fit with a trend holds its steps, and must open again.
+    fitted = sim.fit(likelihood=ss.poisson(), starts=1).sim
+    ss.save(tmp_path / "sim.ssj", fitted)
+    np.testing.assert_allclose(ss.load(tmp_path / "sim.ssj").new().run().results.I, fitted.results.I, rtol=1e-6)
+
+
 def test_bad_origins_and_other_places_are_refused_before_any_fit():
     for origins, options, cause in [
         ("2024-01-10", {}, "origin 2024-01-10 has too little data"),
