@@ -12,7 +12,7 @@ from ..backend.arrays import is_traced
 from ..ensembles.executables import SharedJit
 from ..program.nodes import Environment, Node, evaluate, static, substituted, walk
 from ..program.outcome_timing import is_constant, is_discrete
-from ..program.program import Delay, Outcome, Program
+from ..program.program import Delay, Outcome, Program, nodes_in
 from ..results.delay_kernels import kernels
 from ..results.reporting import moments_out
 from ..solvers.between_steps.renewal_start import renewals
@@ -55,8 +55,10 @@ def with_known_kernels(model: Model, fitted: Container[str], jit: Callable[[Call
     if (outcomes := tuple(map(with_kernels, stepped.outcomes))) != stepped.outcomes:
         stepped = replace(stepped, outcomes=outcomes)
         program = replace(program, inner=stepped) if program.inner else stepped
-    leaving = [each.leaving for each in renewals(stepped).values() if is_known(each.leaving)]
-    times = [node for each in leaving for node in (each, *each.args)]
+    nodes = walk(nodes_in((program, stepped))) if renewals(stepped) else ()
+    times = [
+        node for node in nodes if node.op in ("beyond", "chances_by_period", "leaving_by_period") and is_known(node)
+    ]
     if not times:
         return program
     values = worked_out(lambda env: [evaluate(node, env) for node in times], *times)

@@ -35,7 +35,8 @@ Shift: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
 class Delay:
     """A delay's distribution, `scale` times `family(**args)`, spread over `lags` steps.
 
-    `kernels` are those of `results/delay_kernels.py`, if they have been worked out ahead.
+    `kernels` are those of `results/delay_kernels.py`, if they have been worked out ahead. In a renewal process, it
+    also reports the events of so many `earlier` steps, before the start.
     """
 
     family: Any
@@ -44,6 +45,7 @@ class Delay:
     scale: Node
     lags: int
     kernels: tuple[Node, Node] | None = None
+    earlier: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,9 @@ class Conveyor:
 
 @dataclass(frozen=True)
 class PeriodicConveyor(Conveyor):
-    """A conveyor of a renewal process, which moves once in so many `steps`. Those who are due then leave at once.
-
-    Outcomes also report the process over some `earlier` steps, before the start.
-    """
+    """A conveyor of a renewal process, which moves once in so many `steps`. Those who are due then leave at once."""
 
     steps: int = 1
-    earlier: int = 0
 
     def ends_period(self, timeline: Timeline, step: Value) -> Value:
         return (step + 1 - timeline.unrecorded) % self.steps == 0

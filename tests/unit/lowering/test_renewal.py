@@ -1,14 +1,18 @@
 """`ss.library.Renewal`, against the renewal equation in a few lines of NumPy."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
 import starsim_jax as ss
+from starsim_jax.backend.native.draws import Stream
 from starsim_jax.library import Renewal
 from starsim_jax.model import families
 from starsim_jax.program.dwell_times.generation_times import chances_by_period
+from starsim_jax.solvers.stochastic.random_moves import Mode, Sampler
 
 CHANCES = np.array([0, 0.1, 0.3, 0, 0.4, 0.2])
 
@@ -110,17 +114,57 @@ def test_the_gradient_is_that_of_differences():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("solver", ["binomial", "gillespie"])
-def test_random_runs_have_the_mean_of_the_recurrence(solver):
+def test_random_runs_are_poisson_about_the_recurrence_and_die_out_as_poisson_offspring_do(solver):
     disease = Renewal(
-        1.5, CHANCES, depletion=False, init_n=20, cases=lambda infection: ss.outcome(0.5 * infection, delay=3)
+        1.5, CHANCES, depletion=False, init_n=50, cases=lambda infection: ss.outcome(0.5 * infection, delay=3)
     )
-    model = ss.Sim(disease, stop=10, solver=solver).model
-    results = jax.vmap(lambda key: model(key=key))(jax.random.split(jax.random.key(0), 1000))
-    expected = recurrence(np.full(10, 1.5), 20)
-    for name, mean in (("infection", expected), ("cases", expected * 0.5 * np.exp(-3 * growth(1.5)))):
+    model, keys = ss.Sim(disease, stop=10, solver=solver).model, jax.random.split(jax.random.key(0), 1000)
+    runs = jax.jit(lambda seeds: jax.vmap(lambda key: model(dict(init_n=seeds), key=key))(keys))
+    results, expected = runs(50.0), recurrence(np.full(10, 1.5), 50)
+    for name, mean in (("cases", expected * 0.5 * np.exp(-3 * growth(1.5))), ("infection", expected)):
         values = np.asarray(results[name].values[:, 1:])
         assert np.all(values % 1 == 0)
         assert np.all(abs(values.mean(0) - mean) < 4 * stats.sem(values))
+    given_past = 1.5 * values[:, -6:-1] @ CHANCES[:0:-1]
+    squares = (values[:, -1] - given_past) ** 2 / given_past
+    assert abs(squares.mean() - 1) < 4 * stats.sem(squares)
+    # A line has died out if its generations do. One that is still going has the chance `q` for each of its cases.
+    q, one = optimize.brentq(lambda q: np.exp(1.5 * (q - 1)) - q, 0, 0.9), runs(1.0)
+    dying = q ** np.asarray(one["E"].values + one["I"].values)[:, -1]
+    assert abs(dying.mean() - q) < 4 * stats.sem(dying)
+
+
+@pytest.mark.slow
+def test_rounding_at_random_keeps_running_totals_and_has_an_unbiased_score():
+    def draw(scale, key):
+        sampler = Sampler(Mode.SCORED, Stream(key))
+        whole = sampler.rounded("any", scale * means)
+        return sampler.log_chance, whole
+
+    means = np.array([0.3, 2.45, 0, 1.6])
+    keys = jax.random.key_data(jax.random.split(jax.random.key(0), 4000))
+    score, whole = jax.device_get(jax.jit(jax.vmap(jax.grad(draw, has_aux=True), (None, 0)))(1.0, keys))
+    assert np.all(abs(np.cumsum(whole - means, 1)) < 1)
+    for each in (whole, score[:, None] * whole):
+        assert np.all(abs(each.mean(0) - means) <= 4 * stats.sem(each))
+
+
+@pytest.mark.slow
+def test_a_long_delay_reports_all_of_its_past_and_seeds_need_no_population():
+    def late(infection):
+        return ss.outcome(infection, delay=ss.gamma(mean=100, std=30))
+
+    results = run(Renewal(1.0, CHANCES, depletion=False, init_n=33e3, cases=late), stop=3, total_pop=100)
+    np.testing.assert_allclose(results["cases"].values[1:], 33e3 / (CHANCES @ np.arange(6)), rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_an_Rt_whose_growth_whole_days_would_miss_is_refused():
+    """For this generation time, daily steps grow 0.6% too slowly at an Rt of 2, and 2.4% at 3."""
+    time = ss.gamma(mean=5, std=5)
+    with pytest.raises(ValueError, match="over 1% too slow") as caught:
+        run(Renewal(3.0, time), stop=3)
+    assert 2 < 3 / float(re.search(r"factor of ([\d.]+\d)", str(caught.value))[1]) < 2.6
 
 
 @pytest.mark.slow

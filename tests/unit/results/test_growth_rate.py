@@ -24,8 +24,8 @@ def test_a_renewal_process_has_its_rate_from_the_start_with_bands_and_a_gradient
     renewal = ss.library.Renewal(ss.by(place=[2.0, 0.8]), generation_time=5, depletion=False)
     sim = ss.Sim(renewal, stratify=dict(place=dict(a=1e4, b=1e4)), stop=12, verbose=0).run()
     np.testing.assert_allclose(sim.results["growth_rate"].by("place").values, np.log([[2, 0.8]] * 13) / 5, rtol=1e-9)
-    slope = jax.grad(lambda Rt: sim.model(dict(Rt=Rt))["growth_rate"].select(place="a").values[-1])(np.array([2, 0.8]))
-    np.testing.assert_allclose(slope, [1 / (2 * 5), 0], atol=1e-9)
+    slope = jax.jit(jax.grad(lambda Rt: sim.model(dict(Rt=Rt))["growth_rate"].select(place="a").values[-1]))
+    np.testing.assert_allclose(slope(np.array([2, 0.8])), [1 / (2 * 5), 0], atol=1e-9)
     assert sim.plot("growth_rate", by="place").axes[0].get_title("left") == "growth_rate"
 
 

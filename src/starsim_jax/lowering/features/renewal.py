@@ -1,16 +1,19 @@
 """A renewal process: conveyors that move once in each period, and so make the renewal equation exactly."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from ...errors import CapabilityError
 from ...model import families
 from ...model.distributions import Distribution
+from ...model.expressions import linear_terms
 from ...model.timeline import ON_POINT
+from ...model.transitions import States
 from ...model.units import in_unit
 from ...program.dwell_times.masses import with_cdf
-from ...program.nodes import ZERO, Node, Varies, operation, static, total, walk
+from ...program.nodes import ONE, ZERO, Node, Varies, operation, static, total, walk
 from ...program.program import Delay, ErlangChain, PeriodicConveyor
 from ..context import Context
 from ..expressions.compiler import Compiler
@@ -20,8 +23,11 @@ _LOST, _MOST_LOST = 1e-5, 1e-3
 # The slots are for this many times the declared length, or with bounds for up to that many.
 _SPARE, _MOST_SPARE = 1.25, 2.5
 _TRACED_SLOTS, _MOST_SLOTS = 128, 2048
-# The periods before the start whose infections delayed outcomes report.
-_EARLIER = 90
+# A delay reports at least so many periods before the start, and as far back as its mean and so many deviations.
+_EARLIER, _EARLIER_STDS = 90, 10.0
+_TOLERANCE = 0.01
+# The growth rates per period at which whole steps are compared with a distribution, and the times that integrate it.
+_RATES, _LOG_TIMES = np.geomspace(0.1, 4, 60), np.linspace(-7, 5, 151)
 
 
 def period_of(context: Context, disease_index: int) -> float | None:
@@ -30,15 +36,33 @@ def period_of(context: Context, disease_index: int) -> float | None:
     return None if steps is None else in_unit(steps.every, context.timeline.unit, "every=")
 
 
-def steps_before(context: Context, disease_index: int) -> int:
-    """How many steps before the start are reported by the outcomes of a disease."""
-    period = period_of(context, disease_index)
-    return 0 if period is None else _EARLIER * max(round(period / context.timeline.dt), 1)
+def steps_before(compiler: Compiler, delay: Delay, mean: Node, std: Node) -> int:
+    """How many steps before the start a delay reports, if it is of a renewal process."""
+    context, reach = compiler.context, mean + std * static(_EARLIER_STDS)
+    if (period := period_of(context, compiler.disease_index)) is None:
+        return 0
+    periods = _EARLIER
+    if (declared := context.number(reach)) is not None:
+        widest = max(np.nan_to_num(each, nan=np.inf).max() for each in (declared, *context.at_bounds(reach)))
+        needed = min(widest, _MOST_SPARE * declared.max()) / period
+        periods = math.ceil(np.clip(np.nan_to_num(needed, nan=np.inf), _EARLIER, _MOST_SLOTS))
+    steps = periods * max(round(period / context.timeline.dt), 1)
+    last, data = static(steps * context.timeline.dt) / delay.scale, (delay.family, delay.names)
+    problem = (
+        f"A share of {{}} of the {compiler.slot} is longer than the {steps} steps before the start that the model was "
+        "built to report. Declare values nearer to these."
+    )
+    context.require(operation("beyond", last, *delay.args, data=data, shape=mean.shape), problem, -_LOST, _TOLERANCE)
+    return steps
 
 
 def chain_for(compiler: Compiler, distribution: Distribution, scale: Node, mean: Node) -> ErlangChain:
     """The conveyor of the generation time, or that of the one period for which a case is infectious."""
-    context, timeline, period = compiler.context, compiler.context.timeline, period_of(*_own(compiler))
+    context, timeline, period = (
+        compiler.context,
+        compiler.context.timeline,
+        period_of(compiler.context, compiler.disease_index),
+    )
     assert period is not None
     _refuse_unsupported(compiler)
     context.inner.at_most(period)
@@ -56,12 +80,8 @@ def chain_for(compiler: Compiler, distribution: Distribution, scale: Node, mean:
     else:
         leaving = _leaving(compiler, dist, mean, period)
     context.stages[compiler.slot[:2]] = 0
-    conveyor = PeriodicConveyor(leaving, dist, mean, None, max(round(steps), 1), steps_before(*_own(compiler)))
+    conveyor = PeriodicConveyor(leaving, dist, mean, None, max(round(steps), 1))
     return ErlangChain(compiler.slot.owner, leaving.shape[0] + 2, ZERO, conveyor=conveyor)
-
-
-def _own(compiler: Compiler) -> tuple[Context, int]:
-    return compiler.context, compiler.disease_index
 
 
 def _refuse_unsupported(compiler: Compiler) -> None:
@@ -81,6 +101,33 @@ def _refuse_unsupported(compiler: Compiler) -> None:
             f"The sim's contacts would multiply Rt= of {disease.name}, which would then be no reproduction number. "
             "Give R0= for the level at the start, and Rt= for the change from it, starting at 1."
         )
+
+
+def _reproduction_number(compiler: Compiler, period: float) -> Node | None:
+    """`Rt` before any intervention. One that is fitted is taken as declared, so that no posterior is cut short."""
+    context, rate = compiler.context, replace(compiler.at("infection", "rate"), is_modified=False)
+    assert rate.expr is not None
+    R = rate.value(linear_terms(rate.expr, States)[-1][0]) * static(period) * compiler.at("", "R0").given()
+    is_fitted = any(node.op == "par" and context.parameters[node.data].is_fitted for node in walk([R]))
+    if (declared := context.number(R)) is None:
+        return R if R.varies == Varies.NEVER and not is_fitted else None
+    return static(declared) if is_fitted else R
+
+
+def _inverse_of_most_R(chances: Node, beyond: Node) -> Node:
+    """One over the R above which whole steps grow too slowly, or 0. At a rate, that is the Laplace transform."""
+
+    def summed(weights: np.ndarray, values: Node) -> Node:
+        terms = static(weights.reshape(weights.shape + (1,) * len(values.shape[1:]))) * values.reshape(
+            (1, *values.shape)
+        )
+        return terms.sum([1]).reshape((len(weights), *values.shape[1:]))
+
+    discounts = np.exp(-np.outer(_RATES, np.arange(1, chances.shape[0] + 1)))
+    scaled = (1 + _TOLERANCE) * np.outer(_RATES, np.exp(_LOG_TIMES))
+    true = summed(scaled * np.exp(-scaled) * (_LOG_TIMES[1] - _LOG_TIMES[0]), ONE - beyond)
+    is_slow = operation("at_least", true, summed(discounts, chances))
+    return (is_slow * summed(-np.diff(discounts, axis=0, append=0), chances)).sum([0]).reshape(chances.shape[1:])
 
 
 def _leaving(compiler: Compiler, dist: Delay, mean: Node, period: float) -> Node:
@@ -117,6 +164,13 @@ def _leaving(compiler: Compiler, dist: Delay, mean: Node, period: float) -> Node
     problem = f"In whole steps, the {what} has {{}} times its mean, as it is too narrow or may be negative. "
     context.require(made / mean, problem + "Give a fixed time, a list, or a shorter every=.", 0.99, 1.01)
     if dist.family not in (families.Constant, families.Choice):
+        if not dist.family.is_count and (R := _reproduction_number(compiler, period)) is not None:
+            problem = (
+                f"Steps of {period:g} {context.timeline.unit}s give growth that is over 1% too slow for the {what}: "
+                "Rt is above their limit by a factor of {}. Give a shorter every=, or a list of chances."
+            )
+            inverse = _inverse_of_most_R(chances, beyond(np.exp(_LOG_TIMES).reshape((-1,) + (1,) * rank)))
+            context.require(R * inverse, problem, -math.inf, 1.0)
         context.remarks.approximate(
             f"the {what} is taken in whole steps of {period:g} {context.timeline.unit}s (mean kept)"
         )

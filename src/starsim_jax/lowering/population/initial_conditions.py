@@ -247,6 +247,9 @@ def _everyone(compiler: Compiler, seeded: dict[State, Node], roles: list[str], s
         if lost is not None and (lost > SHARE_TOLERANCE).any() and context.number(given).any():  # type: ignore[union-attr]
             refuse(ValueError(f"The ss.shares of {disease.name} are all 0 in a group of {lost.max():g} people."))
         return {state: count.share_of(given) * sizes for state, count in seeded.items()}
+    if context.scenario.branching and "renewal" in disease.options and not context.scenario.is_random:
+        # Nobody is used up, so the population sets no limit to a fitted number of seeds.
+        return {first: sizes} | seeded
     opening = f"The initial values of {disease.name} ({', '.join(dict.fromkeys(roles))}) place {{}} times the people"
     context.require(
         given / operation("maximum", sizes, static(1e-30)),

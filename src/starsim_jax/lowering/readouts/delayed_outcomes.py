@@ -300,7 +300,8 @@ def _delay(compiler: Compiler, length: Length, kept: Node) -> Delay:
     lengths = _lengths(args[0], scale) if length.is_discrete else None
     _limit_timing_noise(context, lengths, std, kept)
     _require_little_noise(compiler, lengths, std, kept)
-    steps = timeline.steps + renewal.steps_before(context, compiler.disease_index)
+    earlier = renewal.steps_before(compiler, Delay(family, names, args, scale, 0), mean, std)
+    steps = timeline.steps + earlier
     lags = steps + 1
     reach = [value.max() for value in context.at_bounds(mean + std * static(50.0))]
     if lags > _LAGS and reach and np.isfinite(reach).all():
@@ -313,4 +314,4 @@ def _delay(compiler: Compiler, length: Length, kept: Node) -> Delay:
             "for. Give its parameters bounds that cover these values."
         )
         context.require(beyond, problem, low=-_LOST, high=_LOST)
-    return Delay(family, names, args, scale, lags)
+    return Delay(family, names, args, scale, lags, earlier=earlier)

@@ -74,6 +74,9 @@ def advance_conveyors(
         chance = chance if moves is None else chance * moves
         if sampler is None or block.state in disease.continuous:
             going = riding * chance
+        elif moves is not None:
+            # Independent draws would make infections vary more than a Poisson about the renewal equation.
+            going = sampler.rounded(f"{reactions_of(program, index).names[position]} conveyor", riding * chance)
         else:
             going = sampler.named(f"{reactions_of(program, index).names[position]} conveyor", riding, chance)
         # The last slot of each lane is emptied, so the first lane hands nobody to the second.

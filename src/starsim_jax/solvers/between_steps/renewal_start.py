@@ -12,11 +12,10 @@ from ...program.dwell_times.generation_times import ByPeriod, chances_of, growth
 from ...program.dynamics import amount_of, blocks_of, by_place, placed, stacked, state_counts, sum_of
 from ...program.leaves import count_node
 from ...program.nodes import Environment, Varies, evaluate
-from ...program.program import PeriodicConveyor, Program
+from ...program.program import Outcome, PeriodicConveyor, Program
 from ...program.shapes import ByCompartment, ByGroup, ByStep
 from ..base import BEFORE_START, Solver
 from ..stochastic.held_values import at_moment, counted
-from ..stochastic.random_moves import Sampler
 from ..stochastic.random_solver import sampler_between_steps
 
 # The blocks of a renewal process.
@@ -87,28 +86,17 @@ def steady_growth(program: Program, index: int, env: Environment) -> SteadyGrowt
     return SteadyGrowth(rate, R, weights / weights.sum(0), seeds)
 
 
-def _split(people: ByGroup, shares: ByPeriod, sampler: Sampler | None) -> ByPeriod:
-    if sampler is None:
-        return people * shares
-    chances = jnp.clip(share_of(shares, lax.cumsum(shares, 0, reverse=True)), 0, 1)
-
-    def take(left: ByGroup, row: tuple[Value, ByGroup]) -> tuple[ByGroup, tuple[ByGroup, Value]]:
-        own = Sampler(sampler.mode, sampler.stream._replace(turn=row[0]))
-        taken = own.named("seeds", left[None], row[1][None])[0]
-        return left - taken, (taken, own.log_chance)
-
-    taken, log_chance = lax.scan(take, people, (np.arange(len(shares)), chances))[1]
-    sampler.log_chance += log_chance.sum()
-    return taken
-
-
 def with_steady_seeds(solver: Solver, program: Program, env: Environment, state: Any) -> Any:
     """A solver's first state, with the seeds of each renewal process spread over their ages of infection."""
     for index in renewals(program):
         disease, blocks = program.diseases[index], blocks_of(program.diseases[index], state.counts[index])
         sampler = sampler_between_steps(solver, state, BEFORE_START, f"{disease.name} ages of infection")
         seeds = blocks[WAITING].sum(0) + blocks[INFECTIOUS].sum(0)
-        by_age, none = _split(seeds, steady_growth(program, index, env).shares, sampler), jnp.zeros_like(seeds[None])
+        by_age, none = seeds * steady_growth(program, index, env).shares, jnp.zeros_like(seeds[None])
+        if sampler is not None:
+            # The infectious are the rest, so that no error of rounding loses anyone.
+            later = sampler.rounded("seeds", by_age[1:])
+            by_age = jnp.concatenate([seeds[None] - later.sum(0), later])
         blocks[WAITING] = jnp.concatenate([none, by_age[1:], none, none])
         blocks[INFECTIOUS] = jnp.concatenate([by_age[:1], none, none])
         state = state._replace(counts=(*state.counts[:index], stacked(disease, blocks), *state.counts[index + 1 :]))
@@ -117,9 +105,15 @@ def with_steady_seeds(solver: Solver, program: Program, env: Environment, state:
     return state
 
 
+def _reach(program: Program, outcome: Outcome) -> int:
+    """How many steps before the start an outcome reports, through any chain."""
+    before = max((_reach(program, program.outcomes[source]) for source, _ in outcome.sources), default=0)
+    return before + sum(each.earlier for each in outcome.delays + outcome.stays)
+
+
 def earlier_totals(solver: Solver, program: Program, env: Environment, state: Any) -> tuple[tuple[ByStep, ...], Value]:
     """The counters' totals in the steps before the start, and the log chance of drawing them."""
-    steps = max(conveyor.earlier for conveyor in renewals(program).values())
+    steps = max(_reach(program, outcome) for outcome in program.outcomes)
     held, events, log_chance = _before_interventions(program, env), dict[int, ByStep](), jnp.zeros(())
     for index, conveyor in renewals(program).items():
         disease, steady, counts = program.diseases[index], steady_growth(program, index, env), _at_start(program, env)

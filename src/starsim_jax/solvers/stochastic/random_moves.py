@@ -19,6 +19,7 @@ from ...program.nodes import Environment, Node, evaluate
 from ...program.program import EVERYONE, DiseaseLayout, Program
 from ...program.reactions import Reaction, Reactions, reactions_of
 from ...program.shapes import ByCompartment, ByGroup, ByStage
+from .rounding import with_tangent_of
 
 
 class Mode(enum.Enum):
@@ -55,6 +56,20 @@ class Sampler:
             k * jnp.log(jnp.where(k > 0, p, 1.0)) + (n - k) * jnp.log1p(-jnp.where(n > k, p, 0.0))
         ).sum()
         return k
+
+    def rounded(self, name: str, means: Float[Array, "rows *rest"]) -> Float[Array, "rows *rest"]:
+        """Each mean rounded up or down at random, so that their running total is too: systematic sampling."""
+        ones = jnp.ones((1, means[0].size))
+        offset = -jnp.expm1(-draws.gamma(self.stream, draws.addresses([name]), ones)).reshape(means[:1].shape)
+        floors = lax.stop_gradient(jnp.floor(means))
+        so_far = jnp.concatenate([offset, offset + jnp.cumsum(means - floors, 0)])
+        passed = lax.stop_gradient(jnp.floor(so_far))
+        whole = floors + jnp.clip(jnp.diff(passed, axis=0), 0, 1) * (means > floors)
+        if self.mode is not Mode.SCORED:
+            return with_tangent_of(whole, means)
+        # The chance of this draw is the range of offsets that give it.
+        self.log_chance += jnp.log(1 - (so_far - passed).max(0) + (so_far - passed).min(0)).sum()
+        return whole
 
 
 # The people who take each flow in a round of draws, by the block that they leave (None for an inflow) and the flow.
