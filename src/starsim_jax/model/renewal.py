@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .distributions import Distribution, choice, constant
+from .delay_sums import grows_with_a_draw
+from .distributions import choice, constant
 from .expressions import Expr, Number, as_expr
 from .units import Quantity, in_unit
 
@@ -36,7 +37,7 @@ class RenewalSteps:
         given = as_expr(generation_time)
         if isinstance(given, Number) and np.ndim(given.value):
             return self._listed(np.asarray(given.value))
-        return given if given.holds(Distribution) else constant(given)
+        return given if grows_with_a_draw(given) else constant(given)
 
     def _listed(self, chances: np.ndarray) -> Expr:
         if chances.ndim > 1 or not (np.all(chances >= 0) and abs(chances.sum() - 1) <= _ROUNDING):

@@ -7,6 +7,7 @@ from scipy import signal, stats
 
 import starsim_jax as ss
 from starsim_jax.model import families
+from starsim_jax.model.renewal import RenewalSteps
 from starsim_jax.model.summed_family import SumOfDelays
 
 A, B = ss.states("A B")
@@ -217,3 +218,8 @@ def test_a_delay_in_reporting_may_be_a_fitted_sum():
         return np.hstack(density.value_and_grad(density.initial))
 
     np.testing.assert_allclose(value_and_grad(in_two(scale)), value_and_grad(ss.gamma(shape=5, scale=scale)), rtol=1e-3)
+
+
+def test_a_generation_time_with_a_prior_is_still_fixed():
+    given = ss.par(ss.by(place=[4, 5]), prior=LOGNORMAL)
+    assert RenewalSteps(1, True).dwell(given).family is families.Constant
