@@ -28,7 +28,7 @@ def known_at(data: SimData, time: float, timeline: Timeline) -> SimData:
             "to show what was known at an origin."
         )
     day: Any = timeline.dates(time)[()] if is_dated else time
-    return _read_again(data, as_of=min(data.as_of, day))
+    return _read_again(data, as_of=day if day < data.as_of else data.as_of)
 
 
 def _read_again(data: SimData, **changes: Any) -> SimData:
