@@ -85,6 +85,7 @@ class Innovations(Par):
         time_unit: Unit,
         path: Any = None,
         argument: Expr | None = None,
+        *,
         starts: tuple[float, ...] = (),
         **fields: Any,
     ) -> None:
