@@ -29,6 +29,7 @@ from .parameter_space import Space
 from .posterior import Posterior
 from .prior_arguments import parameters_in
 from .samples import refuse_samples
+from .trend_checks import require_last_steps
 
 
 class Fittable(Protocol):
@@ -304,4 +305,5 @@ def _compared(
     ]
     if not comparisons:
         raise ValueError("Every series has a weight of zero, so there is nothing to fit to.")
+    require_last_steps(lowered, comparisons)
     return space, comparisons, notes

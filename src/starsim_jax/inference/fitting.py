@@ -36,6 +36,7 @@ from .preparing import FitArguments, Prepared, prepared, refuse_unused
 from .projection import DRAWS_TO_RUN, Projections
 from .scenario_runs import projections_of
 from .scenario_values import named_scenarios
+from .trend_checks import coarse_knots
 from .updating import carried_over, with_newer_data
 
 if TYPE_CHECKING:
@@ -186,7 +187,9 @@ class Fit(Displayed):
     @property
     def problems(self) -> list[str]:
         """The reasons not to trust the fit."""
-        return [INTERRUPTED] * self.interrupted + list(self._found.outcome.problems)
+        found = self._found
+        of_trends = coarse_knots(found.method.sim.lowered, found.values, found.samples)
+        return [INTERRUPTED] * self.interrupted + [*found.outcome.problems, *of_trends]
 
     @property
     def converged(self) -> bool:

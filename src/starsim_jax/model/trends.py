@@ -45,9 +45,14 @@ class Trend(Expr):
 
 @dataclass(frozen=True, eq=False)
 class RandomWalk(Trend):
-    """What `ss.random_walk` gives."""
+    """What `ss.random_walk` gives.
+
+    `steps_at_stop` says whether it takes a step that is due at the stop itself. If None, that follows from its use.
+    """
 
     call, noun = "ss.random_walk", "random walk"
+
+    steps_at_stop: bool | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,6 +81,8 @@ class GaussianProcess(Trend):
     call, noun, shaped_by = "ss.gaussian_process", "Gaussian process", ("length",)
 
     length: Expr
+    # Whether `every` was chosen for the length, which must then stay long enough for it.
+    is_spaced_by_length: bool = False
 
 
 def _common(kind: type[Trend], every: Any, name: str | None, shared: bool, by: Any) -> dict[str, Any]:
@@ -210,7 +217,8 @@ def spline(
     if isinstance(knots, Number) and np.ndim(knots.value) == 0:
         raise ValueError(
             "knots= of ss.spline is the time between knots, such as ss.weeks(2), or a list of times. A bare number "
-            "could be a count of knots, which would move them, and so change the fitted past, with every later stop."
+            "could be a count of knots, which would move them, and so change the fitted past, with every later stop. "
+            "For 10 knots in 20 weeks, give knots=ss.weeks(2)."
         )
     if isinstance(knots, Quantity) and np.ndim(getattr(knots.value, "value", 0)) == 0:
         if every is not None:
@@ -243,7 +251,8 @@ def gaussian_process(
         mean: The level to which it returns, on the log scale.
         std: The standard deviation of its logarithm, at any one time.
         length: The length scale. Values that are this far apart in time have a correlation of 0.48.
-        every: The time between knots. By default it is a quarter of the declared `length`, or half its lower bound.
+        every: The time between knots. By default it is a quarter of the declared `length` or, if that is less, half
+            the shortest that its bounds and prior allow.
         name: The name of its mean and its result. By default it is that of its slot, such as `beta`.
         shared: Whether all places take the same steps. By default each has its own, if an argument is by place.
         by: A dimension, or a list of them in the sim's order, each of whose levels has a process of its own.

@@ -113,6 +113,36 @@ def test_refusals(options, problem):
         decay(ss.random_walk(0.1, 0.1, **options)).init()
 
 
+@pytest.mark.parametrize(
+    ("members", "count"),
+    [
+        (lambda w: dict(recovery=I >> R @ w, rate=w), 2),
+        (lambda w: dict(recovery=I >> R @ w, seen=w * I), 3),
+        (lambda w: dict(recovery=I >> R @ 0.1, seen=2 * w), 3),
+        (lambda w: dict(recovery=(x := I >> R @ 0.1), beds=ss.outcome(x, dur=3, scale=w)), 3),
+    ],
+)
+def test_a_step_at_the_stop_is_taken_if_more_than_flows_read_the_walk(members, count):
+    disease = ss.Disease(name="d", **members(ss.random_walk(0.1, 0.5, every=4, name="w")))
+    assert ss.Sim(disease, stop=12).lowered.values["d.w_steps"].shape == (count,)
+
+
+@pytest.mark.slow
+def test_the_last_observation_of_a_drifting_share_has_its_own_step():
+    days, shares = np.arange(4), np.array([0.5, 0.4, 0.6, 0.2])
+    disease = ss.Disease(recovery=I >> R @ 0.1, seen=ss.random_walk(0.5, 1, name="w") * I)
+    sim = ss.Sim(disease, total_pop=100, data=dict(day=days, seen=100 * np.exp(-0.1 * days) * shares))
+    fit = sim.fit(likelihood=ss.normal(std=0.1), method="lbfgs", starts=1)
+    np.testing.assert_allclose(fit.sim.results["w"].values, shares, rtol=1e-3)
+
+
+def test_data_on_a_rates_walk_just_as_it_lacks_a_step_are_refused():
+    sim = decay(ss.random_walk(0.1, 0.5, every=4, name="w"), data=dict(day=[6, 12], w=[0.1, 0.2]))
+    with pytest.raises(ValueError, match=r"w is observed at the stop.* later stop="):
+        sim.log_density(ss.normal(std=0.01))
+    assert sim.new(stop=13).log_density(ss.normal(std=0.01)).space.size == 3
+
+
 def table_of(people):
     days, places, ages = (x.ravel() for x in np.meshgrid([4, 8, 12], list("abc"), ["0-14", "15+"], indexing="ij"))
     return dict(day=days, place=places, age=ages, I=people.ravel())

@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.integrate import quad
 from scipy.interpolate import BSpline
 
 import starsim_jax as ss
+from starsim_jax.inference.density import numpy_loss
+from starsim_jax.inference.longer_runs import longer_model, one_run
+from starsim_jax.inference.preparing import FitArguments, prepared
 from starsim_jax.program import trend_paths
 from starsim_jax.program.nodes import TIME, evaluate, walk
 
@@ -82,10 +86,42 @@ def test_the_basis_is_the_cholesky_factor_for_any_length(power):
 
 @pytest.mark.parametrize(
     ("length", "count"),
-    [(28, 7), (ss.weeks(4), 7), (ss.par(ss.weeks(4), bounds=[1, 9]), 11), (ss.par(28, bounds=[0, 99]), 7), (2, 51)],
+    [(28, 7), (ss.weeks(4), 7), (ss.par(ss.weeks(4), bounds=[1, 9]), 11), (ss.par(28, bounds=[1, 99]), 51), (2, 51)],
 )
 def test_the_knots_of_a_process_follow_its_length(length, count):
     assert len(steps_of(decay(ss.gaussian_process(0.1, 0.3, length, name="w")))) == count
+
+
+@pytest.mark.parametrize(
+    ("length", "prior"),
+    [
+        (ss.par(21, prior=ss.gamma(mean=21, std=7)), stats.gamma(9, scale=21 / 9)),
+        (ss.par(ss.weeks(3), prior=ss.gamma(mean=3, std=ss.days(6))), stats.gamma(3.5**2, scale=6 / 3.5)),
+        (ss.par(21, bounds=[4, None], prior=ss.gamma(mean=21, std=21)), stats.expon(4, 21)),
+    ],
+)
+def test_the_knots_are_half_a_low_quantile_of_the_lengths_prior_apart(length, prior):
+    sim = decay(ss.gaussian_process(0.1, 0.3, length, name="w"))
+    assert len(steps_of(sim)) == 24 // (prior.ppf(0.01) // 2) + 3
+
+
+def test_a_length_that_is_later_made_too_short_for_the_knots_is_refused():
+    sim = decay(ss.gaussian_process(0.1, 0.3, 28, name="w"), data=dict(day=[24], I=[5]))
+    assert len(steps_of(sim.new(pars=dict(w_length=14)))) == 7
+    with pytest.raises(ValueError, match="may be 10 days, but its knots are 7 days apart"):
+        sim.new(pars=dict(w_length=10)).init()
+    with pytest.raises(ValueError, match="may be 5 days, but its knots are 7 days apart"):
+        sim.fit(pars=dict(w_length=[5, 50]), likelihood=ss.poisson())
+
+
+@pytest.mark.slow
+def test_a_fit_whose_data_take_the_length_far_below_its_prior_has_a_problem():
+    trend = ss.gaussian_process(1, 0.3, ss.par(21, prior=ss.lognormal(21, 7)), name="w")
+    days = np.arange(25)
+    data = dict(day=days, w=np.exp(0.5 * np.cos(np.pi * days / 4)))
+    with pytest.warns(ss.FitWarning, match="w_length may be as short as .* knots 4 days apart"):
+        fit = decay(trend, data=data).fit(likelihood=ss.normal(std=0.05), method="lbfgs", starts=1)
+    assert fit.pars["w_length"] < 8 and not fit.converged and fit.sim.results.ok
 
 
 @pytest.mark.parametrize(
@@ -177,6 +213,23 @@ def test_each_strain_has_its_own_steps_and_persistence(by):
     np.testing.assert_allclose(people[-1] / people[0], np.exp(-hazard), atol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["change", "spline", "process"])
+def test_a_later_horizon_changes_neither_a_density_nor_a_run(kind):
+    """The last observation reads the trend at the stop, where the damped one takes a step."""
+    trend = KINDS[kind]()
+    disease = ss.Disease(recovery=I >> R @ trend, seen=trend * I, name="d")
+    sim = ss.Sim(disease, data=dict(day=[12, 20, 28], seen=[400, 200, 90]))
+    density = sim.log_density(likelihood := ss.lognormal(cv=0.2))
+    padded = prepared(sim, FitArguments(None, likelihood, None, "lbfgs", 1, None, {})).method.posterior
+    assert padded.horizon.density.space.size > density.space.size
+    for found, own in zip(numpy_loss(padded, True, True)(x := steps_of(sim)), density.value_and_grad(x), strict=True):
+        np.testing.assert_allclose(-found, own, rtol=1e-9, atol=1e-9)
+    sim = sim.new(pars=dict(w_steps=x))
+    assert longer_model(sim)
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, rtol=1e-9), one_run(sim), sim.run().results)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_trend_is_saved(kind, tmp_path):
     sim, times = decay(KINDS[kind]()), [1, 9.5, 22]
@@ -203,6 +256,7 @@ def test_a_trend_is_saved(kind, tmp_path):
         (lambda: ss.gaussian_process(0.1, 0.3, 0), "positive length"),
         (lambda: ss.gaussian_process(0.1, 0.3, -1, every=2), "positive length"),
         (lambda: ss.gaussian_process(0.1, 0.3, ss.par(2) * 7), "Give every="),
+        (lambda: ss.gaussian_process(0.1, 0.3, ss.par(28, bounds=[0, 99])), "as low as 0, which"),
     ],
 )
 def test_bad_input_is_refused(make, message):

@@ -21,6 +21,9 @@ def migrated(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> tupl
     """The manifest in the present version, and what only its records show that a new run will do otherwise."""
     if manifest["version"] < 3:
         _mark_tables(manifest["objects"])
+        for walk in (record for record in manifest["objects"] if record["kind"] == "RandomWalk"):
+            # A fit holds as many steps as its walk had.
+            walk["keywords"]["steps_at_stop"] = False
     if manifest["version"] > 1:
         return manifest, []
     records, changes = manifest["objects"], []

@@ -7,12 +7,14 @@ from jaxtyping import Float
 
 from ...errors import refuse
 from ...model.parameters import Par
+from ...model.timeline import ON_POINT
 from ...model.trends import Autoregressive, GaussianProcess, Spline, Trend
 from ...model.units import in_unit
 from ...program.agent_nodes import has_no_mean
 from ...program.nodes import ONE, TIME, ZERO, Node, Varies, operation, piece, static
 from ..context import TINY
 from ..features.strains import strain_survey, strain_values
+from ..survey.length_scales import FEWEST_GAPS, shortest
 from ..survey.trend_steps import knots_of
 from .base_compiler import BaseCompiler
 from .time_nodes import fixed_times, take
@@ -64,9 +66,26 @@ def _shaped_path(compiler: BaseCompiler, trend: Trend, steps: Node, by: tuple[st
     else:
         context.require(given, problem + "a positive length of time.", low=TINY)
         every = in_unit(trend.every, context.timeline.unit, "every=")
+        if isinstance(trend, GaussianProcess) and trend.is_spaced_by_length:
+            _require_close_knots(compiler, trend, given, every, what)
         rows = operation("matern", steps, static(math.sqrt(3) * every) * (ONE / given))
     path = _path(compiler, trend, rows)
     return strain_values.by_strain(compiler, path) if has_strains else path
+
+
+def _require_close_knots(compiler: BaseCompiler, trend: GaussianProcess, length: Node, every: float, what: str) -> None:
+    """The knots follow the length as it was declared, since to move them would change what fitted steps mean."""
+    context, least = compiler.context, FEWEST_GAPS * every * (1 - ON_POINT)
+    unit = context.timeline.unit
+    problem = (
+        f"The length of the {what} may be {{}} {unit}s, but its knots are {every:g} {unit}s apart, which would make it "
+        "too smooth. Declare such lengths in ss.gaussian_process, or give it every=, at half the shortest."
+    )
+    pars = {each: context.parameters[context.names[each]] for each in trend.length.walk() if isinstance(each, Par)}
+    if not any(each.is_fitted for each in pars.values()):
+        context.require(length, problem, low=least)
+    elif (low := shortest(trend.length, unit, pars)) < least:
+        raise ValueError(problem.format(f"{low:.2g}"))
 
 
 def _path(compiler: BaseCompiler, trend: Trend, rows: Node) -> Node:

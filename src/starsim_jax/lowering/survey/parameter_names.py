@@ -58,6 +58,8 @@ _STRUCTURAL = (
     "new",
     "update",
 )
+# Roles that may be read at a time point, and so at the stop.
+_AT_INSTANTS = ("scale", "coverage", "capacity", "n", "sensitivity", "specificity", "cure", "update")
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def name_parameters(
     scenario: Scenario, slots: Mapping[Slot, Expr]
 ) -> tuple[dict[Slot, Expr], dict[Par, str], dict[Expr, Expr]]:
     """The slots with parameters for their inline numbers, each parameter's full name, and what each value became."""
-    namer, named = _Namer(scenario), {}
+    namer, named = _Namer(scenario, _walks_in_flows(slots)), {}
     transmissions = set()
     for disease in scenario.diseases:
         infection = find_infection(disease, slots, scenario.deliveries)
@@ -96,9 +98,21 @@ def name_parameters(
     return named, namer.full_names(), became
 
 
+def _walks_in_flows(slots: Mapping[Slot, Expr]) -> set[Expr]:
+    """The walks that only act as time passes, so that a step at the stop would be fitted to no purpose."""
+    acting, at_instants = set[Expr](), set[Expr]()
+    for slot, expr in slots.items():
+        walks = (part for part in expr.walk() if isinstance(part, RandomWalk))
+        if slot.role in _AT_INSTANTS or (slot.role == "value" and is_result(expr)):
+            at_instants.update(walks)
+        elif slot.role != "value":
+            acting.update(walks)
+    return acting - at_instants
+
+
 class _Namer:
-    def __init__(self, scenario: Scenario) -> None:
-        self.scenario = scenario
+    def __init__(self, scenario: Scenario, walks_in_flows: set[Expr]) -> None:
+        self.scenario, self.walks_in_flows = scenario, walks_in_flows
         self.timeline, self.exact_dwells = scenario.timeline, scenario.exact_dwells
         self.keywords = {
             value: name
@@ -211,13 +225,15 @@ class _Namer:
         return Stack(tuple(self._claim(x, replace(claim, name=f"{claim.name}_{i}")) for i, x in enumerate(levels)))
 
     def _trend(self, trend: Trend, claim: Claim) -> Expr:
-        trend = with_spacing(trend, self.timeline)
         claims = {"start": claim} | {name: claim.part(name) for name in ("std", *trend.shaped_by)}
         named: dict[str, Any] = {name: self._claim(getattr(trend, name), own) for name, own in claims.items()}
         by = self._places_of(trend) if trend.by is None else trend.by
-        steps = innovations_of(replace(trend, **named), self.timeline, by)
+        if isinstance(trend, RandomWalk) and trend.steps_at_stop is None:
+            named["steps_at_stop"] = trend not in self.walks_in_flows
+        trend = with_spacing(replace(trend, **named), self.timeline)
+        steps = innovations_of(trend, self.timeline, by)
         self.claims[steps] = (self.slot, claim.part("steps"))
-        return replace(trend, **named, steps=steps)
+        return replace(trend, steps=steps)
 
     def _places_of(self, trend: Trend) -> tuple[str, ...]:
         """The dimension of places, if each has steps of its own."""

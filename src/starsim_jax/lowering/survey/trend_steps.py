@@ -10,24 +10,28 @@ from jaxtyping import Float
 from ...backend.arrays import as_floats, known_value
 from ...model.distributions import normal
 from ...model.expressions import Expr, Number
-from ...model.parameters import Innovations, Named, Par
+from ...model.parameters import Innovations
 from ...model.timeline import ON_POINT, Timeline
-from ...model.trends import Autoregressive, GaussianProcess, Spline, Trend
+from ...model.trends import Autoregressive, GaussianProcess, RandomWalk, Spline, Trend
 from ...model.units import Quantity, Unit, in_unit
-from ...model.varying import By, Date, Stack
+from ...model.varying import Date, Stack
 from ...options import require_memory
 from ...program import trend_paths
+from .length_scales import spacing_for
 
 _STANDARD = normal(0.0, 1.0)
 
 
 def with_spacing(trend: Trend, timeline: Timeline) -> Trend:
-    """The trend with `every` in the sim's unit, and any knots as times since the start, which is the first."""
+    """The trend with `every` in the sim's unit, and any knots as times since the start, which is the first.
+
+    Its arguments are parameters already.
+    """
     if isinstance(trend, Spline) and trend.knots is not None:
         knots = _listed_knots(trend.knots, timeline)
         trend = replace(trend, knots=Number(knots), every=trend.every or Number(knots[-1] - knots[-2]))
     elif isinstance(trend, GaussianProcess) and trend.every is None:
-        trend = replace(trend, every=Number(_spacing_for(trend.length, timeline.unit)))
+        trend = replace(trend, every=Number(spacing_for(trend.length, timeline.unit)), is_spaced_by_length=True)
     every = in_unit(trend.every, timeline.unit, f"every= of {trend.call}")
     if not 0 < every < math.inf:
         raise ValueError(f"every= of {trend.call} must be a positive length of time, not {every:g}.")
@@ -53,43 +57,11 @@ def _listed_knots(knots: Expr, timeline: Timeline) -> Float[np.ndarray, " knots"
     return times
 
 
-def _spacing_for(length: Expr, unit: str) -> float:
-    """Knots close enough that the cubics between them lack at most 1% of the variance, or 4% at the lower bound."""
-    declared, low = _shortest(length, unit)
-    if not 0 < declared < math.inf:
-        raise ValueError(f"length= of ss.gaussian_process must be a positive length of time, not {declared:g}.")
-    # A bound far below the declared value is a formality, which should not multiply the numbers to fit.
-    every = min(max(low / 2, declared / 16), declared / 4) if low > 0 else declared / 4
-    # Knots on time points cost a solver nothing.
-    return math.floor(every + ON_POINT) or every
-
-
-def _shortest(length: Expr, unit: str) -> tuple[float, float]:
-    """The least of a length's declared values, and of its lower bounds, which is 0 if it has none."""
-    match length:
-        case Par(value=value) | Number(value) if (known := known_value(value)) is not None:
-            own, bounds = getattr(length, "unit", None), getattr(length, "bounds", None)
-            factor = own.factor(unit) if own else 1.0
-            return factor * float(known.min()), factor * float(np.min(bounds[0])) if bounds else 0.0
-        case Quantity(value, own):
-            declared, low = _shortest(value, own.period)
-            return declared * own.factor(unit), low * own.factor(unit)
-        case Named(value) | By(values=value):
-            return _shortest(value, unit)
-        case Stack(levels):
-            declared, low = np.min([_shortest(each, unit) for each in levels], axis=0)
-            return declared, low
-    raise ValueError(
-        "length= of ss.gaussian_process has no plain number by which to space the knots. Give every=, at about a "
-        "quarter of the length."
-    )
-
-
 def knots_of(trend: Trend, timeline: Timeline, beyond: int = 0) -> Float[np.ndarray, " knots"]:
     """The times since the start that bound the pieces of a run, and some `beyond`. The trend is `with_spacing`."""
     listed = trend.knots.value if isinstance(trend, Spline) and isinstance(trend.knots, Number) else np.zeros(1)
     every, span = in_unit(trend.every, timeline.unit, "every="), timeline.stop - timeline.given_start
-    if isinstance(trend, Autoregressive):
+    if isinstance(trend, Autoregressive) or (isinstance(trend, RandomWalk) and trend.steps_at_stop):
         # A step at the stop itself counts, so that the last time point has the value that a longer run gives it.
         span += 2 * ON_POINT * max(every, timeline.dt)
     later = max(math.ceil((span - listed[-1]) / every - ON_POINT), 0)
@@ -97,6 +69,11 @@ def knots_of(trend: Trend, timeline: Timeline, beyond: int = 0) -> Float[np.ndar
     knots = np.append(listed, listed[-1] + every * np.arange(1, later + beyond + 3))
     pieces = len(listed) - 1 + later if later else int(np.searchsorted(listed, span - ON_POINT * timeline.dt))
     return knots[: max(pieces, 2) + 1 + beyond]
+
+
+def lacks_last_step(trend: RandomWalk, timeline: Timeline) -> bool:
+    """Whether a step is due at the stop itself, which the walk does not take."""
+    return len(knots_of(trend, timeline)) < len(knots_of(replace(trend, steps_at_stop=True), timeline))
 
 
 def innovations_of(trend: Trend, timeline: Timeline, by: tuple[str, ...]) -> Innovations:
