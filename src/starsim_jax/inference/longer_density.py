@@ -9,6 +9,8 @@ from ..model.expressions import Number
 from ..model.timeline import Timeline
 from ..model.units import DAYS_IN, Quantity, Unit
 from ..program.lengthening import begins_with, can_stand_still, only_goes_on
+from ..solvers.between_steps.stepping import runs_as_recurrence
+from ..solvers.model import Model
 from .density import LogDensity
 from .padding import can_go_on
 
@@ -25,6 +27,11 @@ def horizon_after(timeline: Timeline, spacing: float = 0.0) -> Quantity:
     return Quantity(Number((timeline.steps // apart + 1) * apart * timeline.dt), Unit("duration", timeline.unit))
 
 
+def can_end_early(model: Model) -> bool:
+    """Whether a run can be given a `last_step`."""
+    return can_stand_still(model.program, runs_as_recurrence(model.solver, model.program.stepped))
+
+
 def _horizon(density: LogDensity) -> Quantity:
     gaps = [np.diff(np.unique(each.aligned.observed.times)) for each in density.comparisons]
     spacing = min((float(np.median(each)) for each in gaps if len(each)), default=0.0)
@@ -33,7 +40,7 @@ def _horizon(density: LogDensity) -> Quantity:
 
 def longer_density(density: LogDensity, remade: Callable[[Quantity], LogDensity]) -> LogDensity | None:
     """`remade` gives the density for another stop. None if that would differ, or would not spare any compiling."""
-    if not can_stand_still(density.model.program) or not all(map(can_go_on, density.comparisons)):
+    if not can_end_early(density.model) or not all(map(can_go_on, density.comparisons)):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -51,7 +58,9 @@ def _is_same(longer: LogDensity, own: LogDensity) -> bool:
         return density.model.solver, list(density.space.declared), names, cells
 
     results = [each.readout.full_name for each in own.comparisons]
-    if layout(longer) != layout(own) or not only_goes_on(longer.model.program, own.model.program, results):
+    if layout(longer) != layout(own) or not can_end_early(longer.model):
+        return False
+    if not only_goes_on(longer.model.program, own.model.program, results):
         return False
     values = ([*each.space.declared.values(), *each.model.constants] for each in (longer, own))
     return all(map(begins_with, *values)) and all(

@@ -12,11 +12,11 @@ from ..backend.devices import default_device
 from ..backend.workers import Workers
 from ..ensembles.executables import SharedJit
 from ..options import options
-from ..program.lengthening import begins_with, can_stand_still, held_to_stop, only_goes_on
+from ..program.lengthening import begins_with, held_to_stop, only_goes_on
 from ..results.results import Results
 from ..solvers.model import Model, as_leaf, run_size
 from .fit_target import Fittable
-from .longer_density import horizon_after
+from .longer_density import can_end_early, horizon_after
 from .runner import Runner
 
 Values = Mapping[str, np.ndarray]
@@ -33,7 +33,7 @@ def longer_model(sim: Fittable, names: Collection[str] | None = None, runs: int 
     """
     own, most = sim.declared_model, min(_MOST_NUMBERS, _MEMORY_SHARE * options.max_memory / 8) / runs
     is_plain = not (own.solver.is_random or sim.lowered.python_parts) and default_device().platform == "cpu"
-    if not (is_plain and can_stand_still(own.program) and run_size(own, names) <= most):
+    if not (is_plain and can_end_early(own) and run_size(own, names) <= most):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -44,6 +44,7 @@ def longer_model(sim: Fittable, names: Collection[str] | None = None, runs: int 
     results = {*(names or (each.full_name for each in own.program.readouts))} - held_to_stop(own.program)
     is_same = (
         (longer.solver, list(longer.pars), len(longer.constants)) == (own.solver, list(own.pars), len(own.constants))
+        and can_end_early(longer)
         and only_goes_on(longer.program, own.program, results)
         and all(map(begins_with, *([*each.pars.values(), *each.constants] for each in (longer, own))))
     )

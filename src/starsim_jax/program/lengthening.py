@@ -16,13 +16,15 @@ _SAFE |= {"exp", "cos", "tanh", "divide", "inverse", "power_of_count", "hazard_o
 _SAFE |= {"intervention", "jumps", "between_points"}
 
 
-def can_stand_still(program: Program) -> bool:
+def can_stand_still(program: Program, is_recurrence: bool) -> bool:
     """Whether the steps after a run's last can neither fail nor spoil a gradient.
 
     Values that change are still worked out for them, and a NaN there would reach the gradient as zero times NaN.
+    A conveyor goes on moving, which is harmless only if the run `is_recurrence`, as a plain renewal process's is.
     """
     program = program.stepped
-    if program.has_conveyors or any((program.movements, program.switches, program.until, program.births)):
+    is_conveyed = program.has_conveyors and not is_recurrence
+    if any((is_conveyed, program.movements, program.switches, program.until, program.births)):
         return False
     for node in (each for each in walk(nodes_in(program)) if each.varies > Varies.NEVER):
         kind = node.operation

@@ -47,7 +47,16 @@ def delivered():
     return ss.Sim(disease, interventions=rounds, data=weekly(4))
 
 
+def renewal():
+    Rt = ss.random_walk(ss.par(2.0, bounds=[1, 4]), 0.1, every=7)
+    gap = ss.gamma(mean=ss.par(5, bounds=[3, 7], name="gap"), std=2)
+    disease = ss.library.Renewal(Rt=Rt, generation_time=gap, depletion=False)
+    lockdown = ss.modify("Rt", multiply=0.6, when=ss.schedule(start=9))
+    return ss.Sim(disease, interventions=lockdown, data=weekly(4))
+
+
 SAME = {
+    "renewal": renewal,
     "delayed": delayed,
     "delivered": delivered,
     "fitted date": lambda: ss.Sim(sir(), interventions=halved(ss.par(9.3, bounds=[0, 60])), data=weekly(4)),

@@ -28,6 +28,12 @@ def delivered(stop):
     return ss.Sim(disease, interventions=rounds, stop=stop, dt=2, burn_in=4, stratify=dict(age={0: 4e3, 15: 6e3}))
 
 
+def renewal(stop):
+    Rt = ss.autoregressive(ss.par(0.3, name="first") * 6, 0.2, 0.5, every=5)
+    cases = lambda infection: ss.outcome(infection, delay=ss.lognormal(mean=4, std=2))  # noqa: E731
+    return ss.Sim(ss.library.Renewal(Rt=Rt, generation_time=[0, 0.3, 0.5, 0.2], cases=cases), stop=stop)
+
+
 def draws(sim):
     rng = np.random.default_rng(0)
     return {
@@ -43,7 +49,7 @@ def run(function, *args):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [reported, delivered])
+@pytest.mark.parametrize("make", [reported, delivered, renewal])
 def test_the_results_are_those_of_the_sims_own_model_and_a_later_stop_compiles_nothing(make, compilations):
     run(whole_runs, make(24), draws(make(24)))
     sim = make(28)
@@ -80,6 +86,14 @@ def test_a_function_of_the_results_sees_none_after_the_stop_and_a_failed_run_is_
 def test_a_model_that_cannot_stand_still_is_compiled_to_its_own_stop(options):
     assert longer_model(reported(28)).program.timeline.stop == 42
     assert longer_model(reported(28, **options)) is None
+
+
+@pytest.mark.slow
+def test_a_renewal_process_that_needs_the_integrator_after_its_stop_is_compiled_to_its_own():
+    disease = ss.library.Renewal(Rt=1.5, generation_time=[0, 0.5, 0.5])
+    for start, has_horizon in ((35, True), (35.5, False)):
+        sim = ss.Sim(disease, interventions=ss.modify("Rt", multiply=0.5, when=ss.schedule(start=start)), stop=28)
+        assert (longer_model(sim) is not None) == has_horizon
 
 
 def test_a_run_that_would_hold_too_much_is_compiled_to_its_own_stop(monkeypatch):

@@ -12,6 +12,7 @@ from ...backend.arrays import Value
 from ...backend.loops.scan_with_history import Recurrence, scan_with_history
 from ...program.dwell_times.generation_times import chances_of
 from ...program.dynamics import as_counts, blocks_of, stacked
+from ...program.leaves import LAST_STEP
 from ...program.nodes import Environment, Node, Varies, evaluate, slower_parts, tabulate, walk
 from ...program.program import Flow, Program
 from ...program.shapes import ByGroup, StepNumber
@@ -72,9 +73,9 @@ def _step(
 
     The `sums` are those of earlier periods who are due at the end of this one, and those who still wait.
     """
-    (first_chance, fixed), (ends, changing) = constants, row
+    (first_chance, fixed), (ends, length, changing) = constants, row
     env = as_counts(program, [now[:4]]) | dict(zip(nodes, [*fixed, *changing], strict=True))
-    amount = evaluate(flow.rate, env) * program.timeline.dt
+    amount = evaluate(flow.rate, env) * (program.timeline.dt if length is None else length)
     new = jnp.broadcast_to(amount, now.fresh.shape) if flow.spares_source else -now.susceptible * jnp.expm1(-amount)
     susceptible, fresh = now.susceptible if flow.spares_source else now.susceptible - new, now.fresh + new
     due, done = ends * (first_chance * fresh + sums[0] + now.overdue), ends * now.infectious
@@ -104,10 +105,12 @@ def advance(
     start = _State(blocks[SUSCEPTIBLE], riding.sum(0), blocks[INFECTIOUS][0], blocks[REMOVED], riding[0], overdue)
     phase = (first - program.timeline.unrecorded) % conveyor.steps if conveyor.steps > 1 else 0
     periods = (phase + np.arange(steps + 1)) // conveyor.steps
+    # Nobody is infected after a run's last step, so nothing can overflow there.
+    lengths = dt * (indices < env[LAST_STEP]) if LAST_STEP in env else None
     recurrence = Recurrence(
         (chances[0], [evaluate(node, env) for node in constant]),
         start,
-        (1.0 * (periods[1:] - periods[:-1]), columns),
+        (1.0 * (periods[1:] - periods[:-1]), lengths, columns),
         jnp.concatenate([earlier, jnp.zeros((steps // conveyor.steps + 2, *disease.shape))]),
         [chances[:0:-1], staying[:0:-1]],
         periods[:-1],

@@ -91,6 +91,12 @@ def reasons_to_step(solver: Solver, program: Program) -> list[str]:
     return [reason for reason, holds in reasons.items() if holds]
 
 
+def runs_as_recurrence(solver: Solver, program: Program) -> bool:
+    """Whether `renewal_steps` takes all the steps, with no integrator."""
+    is_plain = solver == ode() and reasons_to_step(solver, program) == ["conveyors"]
+    return is_plain and renewal_steps.is_recurrence(program)
+
+
 def _switched(program: Program, control: ControlState) -> Environment:
     return dict(zip((switch.node for switch in program.switches), control.switches, strict=True))
 
@@ -365,7 +371,7 @@ def _advance(
         advanced = solver.advance(program, env, state.own, first, steps, forward)
         return advanced._replace(state=Stepped(advanced.state, state.control))
     env = _with_constants(program, env)
-    if solver == ode() and reasons_to_step(solver, program) == ["conveyors"] and renewal_steps.is_recurrence(program):
+    if runs_as_recurrence(solver, program):
         advanced = renewal_steps.advance(program, env, state.own, first, steps, forward)
         return advanced._replace(state=Stepped(advanced.state, state.control))
 
