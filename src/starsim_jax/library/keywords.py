@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import unknown_option
 from ..model.disease import OPTIONS, Shares, is_result
 from ..model.expressions import Number, as_expr
+from ..model.parameters import Par, PlacePar
 from ..model.renewal import RenewalSteps
 from ..model.units import Quantity
 
@@ -28,6 +29,10 @@ def checked_beta(beta: Any, options: Mapping[str, Any]) -> Any:
 
 def renewal_steps(every: Any, depletion: bool) -> RenewalSteps:
     return RenewalSteps(every, depletion)
+
+
+def for_each_place(declared: Par) -> PlacePar:
+    return PlacePar(**vars(declared))
 
 
 def with_members(options: dict[str, Any], members: dict[str, Any]) -> dict[str, Any]:

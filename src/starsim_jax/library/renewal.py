@@ -8,7 +8,7 @@ from ..model.distributions import constant, lognormal
 from ..model.parameters import par
 from ..model.transitions import Transition, states
 from ..model.units import days
-from .keywords import completed, renewal_steps, with_members
+from .keywords import completed, for_each_place, renewal_steps, with_members
 
 
 class Renewal(Disease):
@@ -18,12 +18,12 @@ class Renewal(Disease):
     day, and then removed (`R`). Its transitions are `infection`, `maturing` and `removal`.
 
     Those infected at the start are an epidemic under way, at the growth rate of the first `Rt`, and delayed outcomes
-    report its earlier infections too. Unless you give their number, it is 10, and a fit estimates it.
+    report its earlier infections too. Unless you give their number, it is 10 in each place, and a fit estimates each.
 
     Args:
         Rt: The number whom one case would infect if everyone were susceptible: a number, a walk or any other trend.
-        generation_time: The time from a person's infection to those that they cause: a distribution, a fixed time, or
-            a list of the chances of 0, 1, 2, ... days, whose first is 0.
+        generation_time: The time from a person's infection to those that they cause: a distribution or a sum of them,
+            a fixed time, or a list of the chances of 0, 1, 2, ... days, whose first is 0.
         depletion: Whether infection uses up the susceptible. With False, `total_pop` sets no limit.
         every: The length of the equation's step, and of the days above.
         **options: The keywords of `ss.Disease`, such as `init_n`. An outcome is a function of the members that it
@@ -54,6 +54,6 @@ class Renewal(Disease):
             removal=Transition(I, R, dur=constant(period)),
         )
         # The median is 30, and a factor of 50 either way is two standard deviations.
-        seeds = par(10.0, prior=lognormal(mean=220, std=1600))
+        seeds = for_each_place(par(10.0, prior=lognormal(mean=220, std=1600)))
         options = with_members(completed(Renewal, options, init_n=seeds), events | dict(S=S, E=E, I=I, R=R))
         super().__init__(**events, renewal=steps, **options)

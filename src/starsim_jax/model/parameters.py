@@ -66,6 +66,10 @@ class Par(Expr):
             )
 
 
+class PlacePar(Par):
+    """A parameter with a value for each place if the sim has places, and otherwise one."""
+
+
 class Innovations(Par):
     """The standard normal numbers behind a value that changes at random, such as a walk's steps.
 

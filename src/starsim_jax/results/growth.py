@@ -17,14 +17,17 @@ def _formula(dt: float) -> Node:
     return operation("where", has_both, ends[1] - ends[0], otherwise) * static(1 / dt)
 
 
-def growth_rate(name: str, infected: Sequence[Series]) -> Series:
-    """The change in the log of the states' sum, per unit time, over the step to each time; at the first, from it."""
+def growth_rate(name: str, infected: Sequence[Series], period: float) -> Series:
+    """The change in the log of the states' sum, per unit time, over the step to each time; at the first, from it.
+
+    A renewal process's cases rise through its `period` and fall at the end, so if that is longer it is the step.
+    """
     first = infected[0]
-    axis = first.t.ndim - 1
-    if first.t.shape[axis] < 2:
-        raise ValueError(f"{name} needs results at two times or more. Advance by more steps at once.")
+    axis, span = first.t.ndim - 1, max(round(period / first.timeline.dt), 1)
+    if first.t.shape[axis] <= span:
+        raise ValueError(f"{name} needs results at {span + 1} times or more. Advance by more steps at once.")
     dimensions = tuple(x for x in first.dimensions if all(x in each.dimensions for each in infected))
     total = sum(each.by(*(x.name for x in dimensions)).values for each in infected)
-    xp, steps = namespace(total), [0, *range(first.t.shape[axis] - 1)]
-    parts = tuple(xp.take(total, xp.asarray(steps) + later, axis) for later in (0, 1))
-    return Series(first.t, parts, (), name, "value", first.timeline, dimensions, _formula(first.timeline.dt))
+    xp, steps = namespace(total), [*[0] * span, *range(first.t.shape[axis] - span)]
+    parts = tuple(xp.take(total, xp.asarray(steps) + later, axis) for later in (0, span))
+    return Series(first.t, parts, (), name, "value", first.timeline, dimensions, _formula(span * first.timeline.dt))

@@ -25,6 +25,7 @@ from ..program.nodes import Environment, Node, operation, static
 from ..program.program import Program
 from ..program.reproduction.next_generation import matrix_size, next_generation, with_declared_R0
 from ..program.time_leaves import at_times
+from ..solvers.between_steps.renewal_start import renewals
 from ..solvers.status import OK
 from . import overview
 from .growth import growth_rate
@@ -177,10 +178,12 @@ class Results(eqx.Module, Displayed, ToCsv):
         )
 
     def _growth_rate(self, name: str) -> Series:
-        disease = self.program.diseases[self.program.disease_named(name.partition(".")[0])]
+        index, stepped = self.program.disease_named(name.partition(".")[0]), self.program.stepped
+        disease, conveyor = self.program.diseases[index], renewals(stepped).get(index)
         if not (states := sorted(disease.infected - disease.environmental)):
             raise UnknownResultError(f"{name} is that of the number infected, but {disease.name} infects no people.")
-        return growth_rate(name, [self[f"{disease.name}.{disease.states[state]}"] for state in states])
+        period = conveyor.steps * stepped.timeline.dt if conveyor else 0.0
+        return growth_rate(name, [self[f"{disease.name}.{disease.states[state]}"] for state in states], period)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__dataclass_fields__:

@@ -1,5 +1,7 @@
 """`fit.models()` and `fit.project(pars=)`."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -61,10 +63,12 @@ def test_scenarios_take_other_values_and_priors(fit, models):
 
 
 def test_values_that_would_rewrite_the_fitted_past_are_refused_unless_that_is_asked_for(fit):
+    # As in the other tests, whose compiled run it then shares.
+    project = functools.partial(fit.project, STOP, DRAWS, CAMPAIGN)
     with pytest.raises(ValueError, match="changes infection while there are data"):
-        fit.project(draws=DRAWS, pars=dict(init_n=40))
-    twice = fit.project(draws=DRAWS, pars=dict(init_n=40), conditioned=False).results["infection"].values[:, 1]
-    np.testing.assert_allclose(twice, 2 * fit.project(draws=DRAWS).results["infection"].values[:, 1], rtol=1e-3)
+        project(pars=dict(init_n=40))
+    twice = project(pars=dict(init_n=40), conditioned=False).results["infection"].values[:, 1]
+    np.testing.assert_allclose(twice, 2 * project().results["infection"].values[:, 1], rtol=1e-3)
 
 
 def test_a_best_point_has_one_run_at_other_values():

@@ -94,9 +94,10 @@ def test_places_start_with_no_transient_in_any_outcome_and_are_saved(tmp_path):
         np.testing.assert_allclose(found, np.broadcast_to(rates, found.shape), atol=1e-7)
     np.testing.assert_allclose(sim.results["Rt"].by("place").values[3], [1.5, 0.9], rtol=1e-9)
     ss.save(tmp_path / "sim", sim)
-    np.testing.assert_array_equal(
-        ss.load(tmp_path / "sim").new().run().results["cases"].values, sim.results["cases"].values
-    )
+    loaded = ss.load(tmp_path / "sim").new()
+    np.testing.assert_array_equal(loaded.run().results["cases"].values, sim.results["cases"].values)
+    # Each place has seeds of its own to fit.
+    assert loaded.model.pars["renewal.init_n"].tolist() == [10, 10]
 
 
 @pytest.mark.slow

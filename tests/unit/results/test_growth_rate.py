@@ -21,11 +21,12 @@ def test_each_place_grows_at_its_own_rate_and_the_whole_as_their_sum():
 
 @pytest.mark.slow
 def test_a_renewal_process_has_its_rate_from_the_start_with_bands_and_a_gradient():
-    renewal = ss.library.Renewal(ss.by(place=[2.0, 0.8]), generation_time=5, depletion=False)
+    # Its steps are longer than the sim's, within which its cases only rise.
+    renewal = ss.library.Renewal(ss.by(place=[2.0, 0.8]), generation_time=6, depletion=False, every=2)
     sim = ss.Sim(renewal, stratify=dict(place=dict(a=1e4, b=1e4)), stop=12, verbose=0).run()
-    np.testing.assert_allclose(sim.results["growth_rate"].by("place").values, np.log([[2, 0.8]] * 13) / 5, rtol=1e-9)
+    np.testing.assert_allclose(sim.results["growth_rate"].by("place").values, np.log([[2, 0.8]] * 13) / 6, rtol=1e-9)
     slope = jax.jit(jax.grad(lambda Rt: sim.model(dict(Rt=Rt))["growth_rate"].select(place="a").values[-1]))
-    np.testing.assert_allclose(slope(np.array([2, 0.8])), [1 / (2 * 5), 0], atol=1e-9)
+    np.testing.assert_allclose(slope(np.array([2, 0.8])), [1 / (2 * 6), 0], atol=1e-9)
     assert sim.plot("growth_rate", by="place").axes[0].get_title("left") == "growth_rate"
 
 

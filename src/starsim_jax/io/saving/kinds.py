@@ -121,6 +121,7 @@ PIECES: dict[str, Any] = {
     "Function": expressions.Function,
     "Apply": expressions.Apply,
     "Par": parameters.Par,
+    "PlacePar": parameters.PlacePar,
     "Named": parameters.Named,
     "Quantity": units.Quantity,
     "Unit": units.Unit,

@@ -15,7 +15,7 @@ from ...model.delay_sums import delays_in
 from ...model.disease import is_result
 from ...model.distributions import LOCATIONS, Distribution
 from ...model.expressions import ByNetwork, Expr, Number, Op, factors, product
-from ...model.parameters import Named, Par, read_bounds
+from ...model.parameters import Named, Par, PlacePar, read_bounds
 from ...model.partnerships import PerAct
 from ...model.scenario import Scenario
 from ...model.transitions import Count, Event, States
@@ -171,6 +171,8 @@ class _Namer:
 
     def _convert(self, expr: Expr, claim: Claim) -> Expr:
         match expr:
+            case PlacePar(by=()) if places := [x for x in declared_splits(self.scenario) if x.dimension.is_place]:
+                return self._convert(expr.replace(by=(places[0].dimension.name,)), claim)
             case Par():
                 claim.require_no_bounds()
                 self.claims.setdefault(expr, (self.slot, Claim(expr.name, True) if expr.name else claim))
