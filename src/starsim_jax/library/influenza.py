@@ -15,7 +15,7 @@ from ..model.varying import timeseries
 from .keywords import completed
 
 
-def _about(median: float, sigma: float, name: str, **options: Any) -> par:
+def _about(median: float, sigma: float, name: str, **options: Any) -> Any:
     """A parameter whose logarithm has a normal prior, of standard deviation `sigma`."""
     mean = median * math.exp(sigma**2 / 2)
     return par(median, prior=lognormal(mean, mean * math.sqrt(math.expm1(sigma**2))), name=name, **options)
@@ -26,7 +26,7 @@ def _trend(std: float, persistence: float, name: str, **options: Any) -> Any:
     return autoregressive(1.0, std * math.sqrt(1 - persistence**2), persistence, every=weeks(1), name=name, **options)
 
 
-def _calendar(winter: int, amplitude: par, holidays: par) -> Any:
+def _calendar(winter: int, amplitude: Any, holidays: Any) -> Any:
     """The factor of the season and the holidays. A fit passes such dates to its code, so each week's is the same."""
     if not isinstance(winter, Integral) or not 1000 < winter < 9999:
         raise ValueError(f"winter= is the year in which the season begins, such as 2023 for 2023-24, not {winter!r}.")

@@ -39,7 +39,7 @@ class Recurrence(NamedTuple):
     rows: Any
     history: History
     weights: list[Float[Array, "lags *#groups"]]
-    positions: Int[Array, " steps"]
+    positions: Int[Value, " steps"]
 
 
 def scan_with_history(step: Step, recurrence: Recurrence, forward: bool) -> tuple[Any, History, Any]:
