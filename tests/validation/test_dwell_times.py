@@ -257,11 +257,12 @@ def test_a_winner_that_a_timed_modifier_makes_rare_has_its_share():
     assert dead_of(model) == pytest.approx(wanted(1.0), abs=0.01 * wanted(1.0) + 2e-4)
 
 
-def test_a_winner_that_the_counts_make_rare_has_its_share():
+@pytest.mark.parametrize("scale", [1, 0.05])
+def test_a_winner_that_the_counts_make_rare_has_its_share(scale):
     """The counts add up to 1, which lowering cannot know. At their declared rates, the stages are 8% out at 0.6."""
-    death, law = I >> D @ ss.lognormal(6, 1.5), lognormal(6, 1.5)
+    death, law = I >> D @ ss.lognormal(6 * scale, 1.5 * scale), lognormal(6, 1.5)
     disease = ss.Disease(I >> R @ ss.lognormal(6, 1.5), death, init=dict(I=1.0))
-    strain = ss.modify(death, multiply=ss.par(1.0, name="speed") * (I.frac + R.frac + D.frac))
+    strain = ss.modify(death, multiply=ss.par(1.0, name="speed") * scale * (I.frac + R.frac + D.frac))
     model = ss.Sim([disease, strain], stop=30).model
     for speed in (0.45, 0.6, 1.0, 1.5):
         wanted = chance_of_winning(lognormal(6 / speed, 1.5 / speed), law)

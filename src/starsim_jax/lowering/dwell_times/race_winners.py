@@ -26,8 +26,10 @@ from .race_moments import Moment, is_timed, moments_of, weights_of
 Dwell = ErlangChain | list[Component]
 # The most that a log rate is changed.
 _MOST_CHANGE = 0.5
-# Where a speed reads the counts, the race is solved with it from a sixteenth to sixteen times the others'.
-_LOG_SPEEDS = np.linspace(-4, 4, 25) * np.log(2)
+# Where a speed reads the counts, the race is solved at these ratios of the means. Only long tails reach the far ones.
+_FAR = np.array([5, 6, 7, 8, 10])
+_LOG_SPEEDS = np.concatenate([-_FAR[::-1], np.linspace(-4, 4, 25), _FAR]) * np.log(2)
+_TINY = static(1e-12)
 _INSTEAD = "ask for them by name, with stages="
 
 
@@ -111,21 +113,33 @@ def _by_relative_speed(
         _refuse_stages(list(field), "as it follows the counts in this way")
         return []
     racers = {x: racer._replace(speed=ONE if is_timed(x.factor) else x.factor) for x, racer in field.items()}
+    side = dict(zip(field, varying, strict=True))
+    # The table's middle is the even race, in which each side's shortest mean is the same.
+    means = {
+        factor: shortest_mean([_at_its_speed(racers[x]) for x in field if side[x] is factor])
+        for factor in (first, *others)
+    }
+    unit = shortest_mean(list(racers.values()))
+    racers = {x: racer._replace(speed=racer.speed * means[side[x]] / unit) for x, racer in racers.items()}
     curves = _curves(racers, dwells, context.groups.rank)
     logs = np.outer([each is first for each in varying] * 2, _LOG_SPEEDS if others else 0.0)
     curves = operation("at_speeds", curves, static(logs), shape=(*curves.shape[:2], logs.shape[1], *curves.shape[2:]))
-    ratio = first / operation("maximum", others[0], static(1e-12)) if others else ONE
+    ratio = first * (means[others[0]] / means[first]) / operation("maximum", others[0], _TINY) if others else ONE
     *changes, error = (_interpolated(each, ratio) for each in _solved(curves, fixed))
     # The ramps add up to a hair under 0 where there is no error.
     _require_close(context, list(field), operation("maximum", error, ZERO))
     return changes
 
 
+def _at_its_speed(racer: Racer) -> Racer:
+    return racer._replace(mean=racer.mean / operation("maximum", racer.speed, _TINY))
+
+
 def _interpolated(table: Node, ratio: Node) -> Node:
     """A table by `_LOG_SPEEDS`, at a ratio of speeds. It is a sum of ramps, which every solver can evaluate."""
     rows = [_by_group(operation("take", table, ZERO, data=i)) for i in range(table.shape[0])]
     at = operation("log", operation("maximum", ratio, static(np.exp(_LOG_SPEEDS[0]))))
-    slopes = [(b - a) / static(_LOG_SPEEDS[1] - _LOG_SPEEDS[0]) for a, b in itertools.pairwise(rows)]
+    slopes = [(b - a) / static(gap) for a, b, gap in zip(rows, rows[1:], np.diff(_LOG_SPEEDS), strict=False)]
     bends = [b - a for a, b in itertools.pairwise([ZERO, *slopes, ZERO])] if slopes else []
     ramps = (operation("maximum", at - static(knot), ZERO) for knot in _LOG_SPEEDS)
     return rows[0] + total(bend * ramp for bend, ramp in zip(bends, ramps, strict=False))
