@@ -43,7 +43,9 @@ class CaseDays:
             raise ValueError(f"{cases.table.name}, column {cases.table.header[cases.date]!r}, has no dates.")
         self.is_dated, self.notes, self.notes_on_incomplete = is_dated, list[str](), list[str]()
         first, last, known_on = self._day(start, "start"), self._day(stop, "stop"), self._day(as_of, "as_of")
-        is_known = self._known(known_on) & (self.days >= (-np.inf if first is None else first))
+        is_begun = self.days >= (-np.inf if first is None else first)
+        is_known = self._known(known_on) & is_begun
+        self._refuse_early_reports(is_begun)
         is_stop_chosen = last is not None and (known_on is None or last <= known_on)
         last = min((day for day in (last, known_on) if day is not None), default=None)
         self.is_known, self.is_counted = is_known, is_known & (self.days <= (np.inf if last is None else last))
@@ -102,9 +104,23 @@ class CaseDays:
                 f"with no {title}",
                 outcome if is_current else f"left out, as nothing shows what was known on {self.shown(self.known_on)}",
             )
-            self.notes += self.note(is_known & (reports < days), f"with {title} before {table.header[date]!r}", outcome)
         self.share_dated = self._share_dated(is_known)
         return is_known
+
+    def _refuse_early_reports(self, rows: np.ndarray) -> None:
+        table, date, reported = self._cases.table, self._cases.date, self._cases.reported
+        if self.delays is None or reported is None:
+            return
+        reports = self.days + self.delays
+        early = np.flatnonzero(rows & (self.delays < 0) & (reports <= self.known_on))
+        for row in early[:1]:
+            event, report = table.header[date], table.header[reported]
+            more = f", as in {len(early) - 1:,} more row{'s' * (len(early) > 2)}" * (len(early) > 1)
+            raise ValueError(
+                f"{table.where(row, reported)} is a report before its event: {self.shown(reports[row])} is before its "
+                f"{event!r}, {self.shown(self.days[row])}{more}. Correct it, or leave it empty. If a case can be found "
+                f"before its {event!r}, give that date as its {report!r} too."
+            )
 
     def _share_dated(self, is_known: np.ndarray) -> float:
         """The share of the events whose dates are given. A case with no date of death is not a death that was lost."""

@@ -166,17 +166,6 @@ class linelist(SimData):
         rows, has_delay = cells + len(self.table) - math.prod(shape), delays >= 0
         return rows[has_delay], delays[has_delay], when.known_on - days[has_delay]
 
-    def refuse_early_reports(self) -> None:
-        when, (table, date, reported) = self._when, (self._cases.table, self._cases.date, self._cases.reported)
-        if when.delays is None or reported is None:
-            return
-        for row in np.flatnonzero(when.is_counted & (when.delays < 0))[:1]:
-            day, report = when.shown(when.days[row]), when.shown(when.days[row] + when.delays[row])
-            raise ValueError(
-                f"{table.where(row, reported)} is a report before its event: {report} is before its "
-                f"{table.header[date]!r}, {day}. Correct it, or leave it empty."
-            )
-
     def _table(self, levels: list[CaseLevels], counts: np.ndarray) -> Table:
         when = self._when
         times = {"first_day": when.firsts, "last_day": when.lasts}

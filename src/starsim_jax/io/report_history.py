@@ -84,9 +84,6 @@ class ReportHistory:
         return np.round(self._current_on[aligned.source] - ends, 3), np.round(ends - aligned.starts * self._days, 3)
 
     def refuse_early_reports(self) -> None:
-        for data in self.tables:
-            if isinstance(data, linelist):
-                data.refuse_early_reports()
         _refuse_early(self.aligned, np.add(*self.ages(self.aligned)))
 
     def _lists(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -146,15 +146,23 @@ def test_sexes_match_in_the_usual_spellings():
 
 
 def test_only_what_was_known_is_counted():
-    source = dict(onset=dates(2, 3, 4, 5, 0, 9), report=dates(4, None, 1, 6, 8, 3), district=[*"AAAABC"])
+    source = dict(onset=dates(2, 3, 4, 5, 0, 9), report=dates(4, None, 4, 6, 8, 9), district=[*"AAAABC"])
     then = ss.linelist(source, reported="report", by="district", as_of="2020-12-26")
     assert then.to_df().cases.tolist() == [1, 0, 1, 1, 0]
-    assert then.delays[["delay", "max_delay", "count"]].to_numpy().tolist() == [[2, 4, 1], [1, 1, 1]]
+    assert then.delays[["delay", "max_delay", "count"]].to_numpy().tolist() == [[2, 4, 1], [0, 2, 1], [1, 1, 1]]
     assert "with no 'report' (row 2): left out" in then.notes[0]
-    assert "with 'report' before 'onset' (row 3): counted" in then.notes[1]
-    assert "after 2020-12-24 are incomplete" in then.notes[2]
+    assert "after 2020-12-24 are incomplete" in then.notes[1]
     now = ss.linelist(source, reported="report")
-    assert (now.to_df().cases.sum(), now.delays["count"].sum()) == (6, 3)
+    assert (now.to_df().cases.sum(), now.delays["count"].sum()) == (6, 5)
+
+
+def test_a_report_before_its_event_is_refused_once_it_has_come():
+    source = dict(onset=[1, 2, 5, 9], report=[2, 2, 4, 6])
+    with pytest.raises(ValueError, match=r"row 3.*day 4 is before its 'onset', day 5, as in 1 more row\. Correct"):
+        ss.linelist(source, date="onset", reported="report")
+    with pytest.raises(ValueError, match=r"row 3.*day 5\. Correct"):
+        ss.linelist(source, date="onset", reported="report", as_of=4)
+    assert ss.linelist(source, date="onset", reported="report", as_of=3).to_df().cases.sum() == 2
 
 
 def growing_list():
