@@ -22,6 +22,8 @@ _STRAY = 1e-6
 _DRIFTS, _DISPERSIONS = np.append(0.0, np.geomspace(1e-5, 0.1, 13)), np.geomspace(1, 32, 16)
 # What either must add to the log-likelihood, to be believed.
 _LEAST_GAIN = 2.0
+# At each age, a delay's family that is seen to be wrong still counts for so many reports.
+_FAMILY_WORTH = 10
 
 
 class DelayEvidence(NamedTuple):
@@ -83,6 +85,23 @@ def of_cases(cases: CaseDelays, groups: int) -> DelayEvidence:
     *counts, days_ago = _triangle(cases, groups)
     weights, each = weights_by_day(cases)[days_ago], np.eye(len(AGES))
     return DelayEvidence(each[:-1], each[1:], *((weights * x).sum(1) for x in counts))
+
+
+def reshaped(curve: np.ndarray, cases: CaseDelays) -> np.ndarray:
+    """A fitted `curve`, unless the delays show at the 1% level that its shape is wrong: then one that follows them."""
+    from scipy import special
+
+    ratio = np.clip(curve[:-1] / np.maximum(curve[1:], 1e-30), _STRAY, 1 - _STRAY)
+    by_earlier, between = (each.sum(1) for each in _triangle(cases, curve.shape[1])[:2])
+    variances = (by_earlier + between) * ratio * (1 - ratio)
+    # With less, a count is too far from normal.
+    is_tested = variances > 2
+    squares = (between * ratio - by_earlier * (1 - ratio))[is_tested] ** 2 / variances[is_tested]
+    if not len(squares) or special.chdtrc(len(squares), squares.sum()) > 0.01:
+        return curve
+    *_, by_earlier, between = of_cases(cases, curve.shape[1])
+    ratio = (by_earlier + _FAMILY_WORTH * ratio) / (by_earlier + between + _FAMILY_WORTH)
+    return np.vstack([curve[-1:], ratio[::-1]]).cumprod(0)[::-1]
 
 
 def of_vintages(

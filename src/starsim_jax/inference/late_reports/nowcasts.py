@@ -17,14 +17,14 @@ from ..forecasting.future_draws import expected_runs
 from ..forecasting.series_draws import Cells, SeriesDraws
 from ..projection import Values
 from ..scenario_priors import ScenarioPriors
+from .delay_evidence import reshaped
 from .past_errors import PastCounts, log_odds
+from .still_to_come import Reported
 
 # By default, a nowcast goes back to the last count of which less than this share is known.
 _COMPLETE = 0.99
 # Past errors are taken from at least so many days, and periods.
 _DAYS_BACK, _PERIODS_BACK = 28, 4
-# Each count's share is one of this many candidates, chosen by how well it explains what has been reported.
-_CANDIDATES = 12
 # What addresses a nowcast's draws, apart from any of a method's or a forecast's.
 _NOISE = 2**31 + 20
 
@@ -108,42 +108,18 @@ def _completed(
     for index in np.flatnonzero(recent & is_vague)[:1]:
         raise CapabilityError(f"{comparison.cell(index)}, and a nowcast needs the count that has been reported.")
     back = math.ceil(max(_DAYS_BACK, _PERIODS_BACK * counts.lengths.max(), min(days, 365)))
-    past = PastCounts.of(counts, back, curves.mean(0), counts.growth_in(expected.mean(0)))
-    rows, known = np.resize(np.arange(len(expected)), count), aligned.observed.values[recent]
-    sizes = comparison.arguments_by_run(expected, values).get("n")
-    means, shares = expected[:, recent][rows], shares[:, recent][rows]
-    sizes = None if sizes is None else sizes[:, recent][rows]
-    if not past.has_fallen:
-        shares = _strayed(shares, past, aligned.observed.group[recent], known, means, sizes, rng)
-    if sizes is not None:
-        # A negative binomial is a Poisson whose mean has a gamma factor, of which the reports so far tell something.
-        means = means * rng.gamma(sizes + known, 1 / (sizes + means * shares))
-    totals = (known + rng.poisson(means * np.clip(1 - shares, 0, 1))).astype(float)
-    return recent, past.revised(totals, counts.ages[recent], rng) if past.has_fallen else totals
-
-
-def _strayed(
-    shares: np.ndarray,
-    past: PastCounts,
-    groups: np.ndarray,
-    known: np.ndarray,
-    means: np.ndarray,
-    sizes: np.ndarray | None,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """The shares reported, with as much noise in their log odds as the `past` had, given the `known` counts."""
-    common, own = past.variances(shares.mean(0))
-    # The shift keeps a share's mean about where it was.
-    centres = log_odds(shares) + (common + own) * (shares - 0.5)
-    centres += np.sqrt(common) * rng.standard_normal((len(shares), 1))
-    lasting = own * past.persistence
-    centres += np.sqrt(lasting) * rng.standard_normal((len(shares), groups.max() + 1))[:, groups]
-    own, best = own - lasting, np.full(shares.shape, -np.inf)
-    for _ in range(_CANDIDATES):
-        candidate = 1 / (1 + np.exp(-centres - np.sqrt(own) * rng.standard_normal(shares.shape)))
-        seen = means * candidate
-        logs = known * np.log(candidate) - (seen if sizes is None else (sizes + known) * np.log1p(seen / sizes))
-        # With Gumbel noise, each is the highest with a chance in proportion to its likelihood.
-        logs += rng.gumbel(size=shares.shape)
-        shares, best = np.where(logs > best, candidate, shares), np.maximum(logs, best)
-    return shares
+    fitted = curve = curves.mean(0, float)
+    history = counts.delay.history
+    if counts.delay.is_fitted and history.cases is not None and not history.has_vintages:
+        curve = reshaped(fitted, history.cases)
+    mean, sizes = expected.mean(0), comparison.arguments_by_run(expected, values).get("n", np.inf)
+    past = PastCounts.of(counts, back, curve, counts.growth_in(mean))
+    runs = (np.broadcast_to(each, expected.shape).astype(float) for each in (expected, shares, sizes))
+    every = Reported(aligned.observed.values, aligned.observed.group, *runs)
+    reported = every.only(recent).repeated(count)
+    if past.has_fallen:
+        totals = reported.completed(every.clustering, rng)
+        return recent, past.revised(totals, counts.ages[recent], reported.groups, rng)
+    after, before = (log_odds(np.asarray(counts.shares(each, mean), float))[recent] for each in (curve, fitted))
+    reported = reported.strayed(after - before, *past.variances(reported.shares.mean(0)), rng)
+    return recent, reported.completed(every.clustering, rng)

@@ -16,6 +16,8 @@ from .reporting_curve import period_weights
 # Revisions grow with a count by this power, between those of independent errors and of a common factor.
 _POWER = 0.75
 _MOST_VARIANCE = 2.0
+# The other groups' revisions count for so many of a group's own.
+_POOLED = 8
 
 
 def log_odds(shares: np.ndarray) -> np.ndarray:
@@ -96,26 +98,11 @@ class PastCounts(NamedTuple):
         common = variance(*(summed(each) ** 2 - summed(each**2) for each in (errors, sizes)))
         return common, np.maximum(whole - common, 0)
 
-    @property
-    def persistence(self) -> float:
-        """The part of a group's own variance that all its periods share, as when a district falls behind."""
-        slopes, day = self.ratio * (1 - self.ratio), np.unique(self.days_ago, return_inverse=True)[1]
-        errors, sizes = self.then - self.now * self.ratio, self.now * slopes
-
-        def products(values: np.ndarray) -> np.ndarray:
-            """Of each with itself; and between groups, between periods, and between both, on the same day."""
-            keys = np.arange(len(day)), self.occasion, day * (self.group.max(initial=0) + 1) + self.group, day
-            own, period, group, every = ((np.bincount(x, values * np.sqrt(self.weight)) ** 2).sum() for x in keys)
-            return np.array([own, period - own, group - own, every - period - group + own])
-
-        by_chance = np.array([self.weight @ sizes, 0, 0, 0])
-        whole, common, lasting, both = (products(errors) - by_chance) / (products(sizes) + 1)
-        return float(np.clip((lasting - both) / max(whole - max(common, 0), 1e-9), 0, 1))
-
-    def revised(self, totals: np.ndarray, ages: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def revised(self, totals: np.ndarray, ages: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draws of complete counts, with revisions like those that counts of the same age went on to have.
 
-        A draw takes those of all its groups from one earlier vintage, since they often move together.
+        A draw takes those of all its groups from one earlier vintage, since they often move together. Groups
+        have their own habits, so the more vintages there are, the more often each takes its own revision there.
         """
         totals, luck, known = totals.copy(), rng.random(len(totals)), np.unique(self.age)
         scaled_up = self.then / self.ratio
@@ -125,9 +112,17 @@ class PastCounts(NamedTuple):
             pool = np.flatnonzero(self.age == known[abs(known - age).argmin()])
             pool = pool[np.argsort(self.days_ago[pool], kind="stable")]
             # The draws have what chance alone would give.
-            kept = np.sqrt(max(1 - by_chance[pool].sum() / max((errors[pool] ** 2).sum(), 1e-12), 0))
+            kept = np.sqrt(max(1 - by_chance[pool].sum() / max(len(pool) * errors[pool].var(), 1e-12), 0))
             _, firsts, sizes = np.unique(self.days_ago[pool], return_index=True, return_counts=True)
             vintage, own = (luck * len(firsts)).astype(int)[:, None], totals[:, ages == age]
-            drawn = errors[pool[firsts[vintage] + rng.integers(sizes[vintage], size=own.shape)]]
-            totals[:, ages == age] = np.maximum(np.round(own + kept * drawn * (own + 1) ** _POWER), 0)
+            others = errors[pool[firsts[vintage] + rng.integers(sizes[vintage], size=own.shape)]]
+            by_group = np.full((len(firsts), max(groups.max(), self.group.max()) + 1), np.nan)
+            by_group[np.repeat(np.arange(len(firsts)), sizes), self.group[pool]] = errors[pool]
+            habits = by_group[vintage, groups[ages == age]]
+            is_own = (rng.random(own.shape) * (len(firsts) + _POOLED) > _POOLED) & ~np.isnan(habits)
+            mean = errors[pool].mean()
+            # A few vintages understate how large a revision can be, so their scale is drawn as a Student's t has it.
+            scale = np.sqrt((len(firsts) + 2) / rng.chisquare(len(firsts) + 2, (len(own), 1)))
+            drawn = mean + kept * scale * (np.where(is_own, habits, others) - mean)
+            totals[:, ages == age] = np.maximum(np.round(own + drawn * (own + 1) ** _POWER), 0)
         return totals

@@ -4,10 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from late_cases import GROWTH, by_age, fitted_delay, growing, line_list, listed, lognormal, means
-from scipy import stats
+from scipy import special, stats
 
 import starsim_jax as ss
+from starsim_jax.inference.late_reports.delay_evidence import reshaped
 from starsim_jax.inference.late_reports.past_errors import PastCounts
+from starsim_jax.inference.late_reports.reporting_curve import AGES
+from starsim_jax.inference.late_reports.still_to_come import Reported
+from starsim_jax.io.report_history import CaseDelays
 
 SIZE = 8
 
@@ -95,18 +99,58 @@ def test_the_noise_in_past_shares_is_found(common, own):
     assert np.ravel(found) == pytest.approx([common, own], abs=0.015)
 
 
-@pytest.mark.parametrize("part", [0.0, 0.7])
-def test_the_noise_that_lasts_over_a_groups_periods_is_found(part):
-    rng, shape = np.random.default_rng(6), (300, 5, 6)
-    logs = rng.normal(0, (0.2 * part) ** 0.5, (300, 1, 6)) + rng.normal(0, (0.2 * (1 - part)) ** 0.5, shape)
-    then = rng.binomial(50, 1 / (1 + np.exp(-logs - rng.normal(0, 0.3, (300, 1, 1))))).reshape(-1, 6)
-    past = past_counts(then, np.full(then.shape, 50), 0.5)
-    assert past._replace(days_ago=past.days_ago // 5).persistence == pytest.approx(part, abs=0.05)
+def test_a_share_that_strays_moves_the_fitted_level_as_the_exact_posterior_has_it():
+    """Two counts have one mean, with a flat prior on its log. So given the shares, it is a gamma."""
+    rng, known, shares, variance = np.random.default_rng(6), np.array([300.0, 90.0]), np.array([0.6, 0.2]), 0.04
+    levels = rng.gamma(known.sum(), 1 / shares.sum(), (4000, 1))
+    runs = Reported(known, np.zeros(2, int), *np.broadcast_arrays(levels, shares, np.inf))
+    found = runs.strayed(np.zeros(2), np.zeros(2), np.full(2, variance), rng).completed(0, rng).sum(1)
+    strayed = special.expit(special.logit(shares) + variance * (shares - 0.5) + rng.normal(0, 0.2, (40_000, 1)))
+    weights = stats.binom.pmf(known[0], known.sum(), strayed[:, 0] / strayed.sum(1))
+    strayed = strayed[rng.choice(len(strayed), len(strayed), p=weights / weights.sum())].sum(1)
+    exact = known.sum() + rng.poisson(rng.gamma(known.sum(), 1 / strayed) * (2 - strayed))
+    assert abs(found.mean() - exact.mean()) < 0.15 * exact.std()
+    assert found.std() == pytest.approx(exact.std(), rel=0.1)
+    assert exact.std() > 1.8 * runs.completed(0, rng).sum(1).std()
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.6])
+def test_the_events_to_come_cluster_as_the_past_ones_did(correlation):
+    rng, groups = np.random.default_rng(7), np.repeat(np.arange(2000), 2)
+    normals = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 2000)
+    counts = rng.poisson(stats.gamma(SIZE, scale=40 / SIZE).ppf(stats.norm.cdf(normals)))
+    past = Reported(counts.ravel(), groups, *(np.full((1, 4000), x) for x in (40.0, 1.0, SIZE)))
+    assert past.clustering == pytest.approx(correlation, abs=0.08)
+    unseen = Reported(np.zeros(2), groups[:2], *(np.full((4000, 2), x) for x in (40.0, 0.0, SIZE)))
+    assert unseen.completed(past.clustering, rng).sum(1).std() == pytest.approx(counts.sum(1).std(), rel=0.06)
+
+
+def test_a_curve_follows_the_delays_only_if_its_shape_is_wrong():
+    rng, curve = np.random.default_rng(8), np.append(by_age(range(40)), np.ones(len(AGES) - 40))[:, None]
+
+    def seen(delays):
+        cases = line_list(rng, np.full(60, 100), delays).query("report <= 60")
+        onset, report = cases.to_numpy().T
+        return CaseDelays(0 * onset, report - onset, 60 - onset)
+
+    assert reshaped(curve, seen(lognormal(rng, 5, 3))) is curve
+    found = reshaped(curve, seen(lambda days: rng.uniform(0, 10, len(days))))
+    assert found[:10, 0] == pytest.approx(np.arange(0.05, 1, 0.1), abs=0.025)
+
+
+def test_a_group_whose_counts_are_always_revised_down_is_nowcast_so():
+    then = np.full((16, 20), 1000.0)
+    now = then - 150 * (np.arange(20) == 3)
+    known, rng = np.full((400, 2), 1000.0), np.random.default_rng(9)
+    drawn = past_counts(then, now, 1.0).revised(known, np.zeros(2), np.array([3, 4]), rng)
+    assert np.median(drawn, 0) == pytest.approx([850, 1000], abs=30)
 
 
 def test_revisions_go_both_ways_and_those_of_one_vintage_together():
-    rng, then = np.random.default_rng(5), np.full((200, 20), 1000.0)
-    now = then + rng.normal(0, 30, (200, 1)) + rng.normal(0, 40, then.shape)
-    drawn = pd.DataFrame(past_counts(then, now, 1.0).revised(np.full((4000, 2), 1000.0), np.zeros(2), rng))
+    rng, then = np.random.default_rng(5), np.full((2000, 20), 1000.0)
+    now = then + rng.normal(0, 30, (2000, 1)) + rng.normal(0, 40, then.shape)
+    drawn = pd.DataFrame(
+        past_counts(then, now, 1.0).revised(np.full((4000, 2), 1000.0), np.zeros(2), np.arange(2), rng)
+    )
     assert drawn.std().tolist() == pytest.approx([50, 50], rel=0.08)
     assert drawn.corr().iloc[0, 1] == pytest.approx(0.36, abs=0.08)
