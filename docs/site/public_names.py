@@ -18,7 +18,7 @@ NOT_CALLED = {
     *(f"ss.{name}" for name in ("Results", "Series", "Model", "Fit", "CapabilityError", "SolverError", "FitWarning")),
     *(
         f"ss.fit.{name}"
-        for name in ("Projection", "Projections", "Profile", "Laplace", "Filtered", "Forecast", "Backtest")
+        for name in ("Projection", "Projections", "Profile", "Laplace", "Filtered", "Forecast", "Nowcast", "Backtest")
     ),
     "ss.solvers.Solver",
 }
