@@ -18,6 +18,8 @@ from ..results.reporting import moments_out
 from ..solvers.between_steps.renewal_start import renewals
 from ..solvers.model import Model
 
+_NEGLIGIBLE = 1e-14
+
 
 def with_known_kernels(model: Model, fitted: Container[str], jit: Callable[[Callable[..., Any]], SharedJit]) -> Program:
     """The model's program, which is then right only while the parameters that are not `fitted` keep their values."""
@@ -44,7 +46,10 @@ def with_known_kernels(model: Model, fitted: Container[str], jit: Callable[[Call
         if is_discrete(delay) or not all(map(is_constant, roots)) or not is_known(*roots):
             return delay
         kernel, left_out = worked_out(lambda env: kernels(delay, env, stepped.timeline.dt, rank, moments, out), *roots)
-        return replace(delay, kernels=(static(kernel), static(left_out)))
+        # Where a kernel has fallen to the error of rounding, it is left off. A NaN is kept.
+        sizes = np.abs(kernel).reshape(len(kernel), -1).max(1)
+        lags = min(np.flatnonzero(~(sizes <= _NEGLIGIBLE)).max(initial=0) + 2, delay.lags)
+        return replace(delay, lags=int(lags), kernels=(static(kernel[:lags]), static(left_out[:lags])))
 
     def with_kernels(outcome: Outcome) -> Outcome:
         outs = [count for counts in moments_out(outcome) for count in counts]

@@ -113,7 +113,7 @@ def advance(
         (1.0 * (periods[1:] - periods[:-1]), lengths, columns),
         jnp.concatenate([earlier, jnp.zeros((steps // conveyor.steps + 2, *disease.shape))]),
         [chances[:0:-1], staying[:0:-1]],
-        periods[:-1],
+        jnp.asarray(periods[:-1]),
     )
     step = functools.partial(_step, program, flow, constant + changing)
     end, history, rows = scan_with_history(step, recurrence, forward)
