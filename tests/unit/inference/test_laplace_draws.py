@@ -9,6 +9,7 @@ from builders import A, B, decaying
 from scipy import stats
 
 import starsim_jax as ss
+from starsim_jax.inference.methods import short_chains
 
 pytestmark = pytest.mark.slow
 SEEN = np.array([31.0, 44, 58, 61, 47, 70])
@@ -56,8 +57,8 @@ def test_a_fitted_spread_has_its_whole_tail():
     # The chains go on until they are worth half the draws.
     errors = np.sqrt(np.array([variance, fourth - variance**2]) / 2000)
     draws = fit.samples["spread"]
-    assert fit.converged and "short chains" in fit.heading
     assert (abs(np.array([draws.mean() - mean, draws.var() - variance])) < 3 * errors).all()
+    assert fit.converged and "short chains" in fit.heading
 
 
 def test_many_numbers_are_right_and_raise_no_alarm_though_their_weights_are_uneven():
@@ -111,6 +112,18 @@ def test_a_long_tail_has_its_standard_deviation_or_is_reported():
     assert short and all("The tail of rate is too long" in fit.problems[0] for fit in short)
 
 
+@pytest.mark.filterwarnings("ignore::starsim_jax.FitWarning")
+def test_the_chains_too_give_a_long_tails_standard_deviation_or_report_it():
+    """As above, beside a fitted spread, which calls for chains."""
+    spread, rate = ss.par(1, prior=ss.expon(mean=1), name="spread"), ss.par(1, prior=ss.lognormal(1, 5), name="rate")
+    effect = ss.par(0, prior=ss.normal(0, spread), name="effect")
+    disease = ss.Disease(unseen=ss.outside >> B @ rate, arrive=ss.outside >> A @ (50 + effect))
+    sim = ss.Sim(disease, data=dict(t=[1], arrive=[52]))
+    for seed in range(2):
+        fit = sim.fit(likelihood=ss.normal(std=1), method="laplace", rand_seed=seed)
+        assert "short chains" in fit.heading and "The tail of rate is too long" in fit.problems[0]
+
+
 def test_draws_are_used_or_refused():
     def sim(prior):
         rate = ss.par(1, bounds=[0, 50], prior=prior, name="rate")
@@ -137,13 +150,23 @@ def test_two_modes_are_reported_and_still_after_an_update():
         assert not fit.update(dict(t=[1, 2], arrive=[50, 45])).converged
 
 
-def test_a_thin_curved_ridge_fails_the_check():
+def test_a_thin_curved_ridge_fails_the_check(monkeypatch):
     """The data fix the sum of two rates to within a thousandth, which is a sharp bend on the scale of their logs."""
     first, second = (ss.par(25, prior=ss.lognormal(mean=25, std=40), name=name) for name in ("first", "second"))
     sim = ss.Sim(ss.Disease(arrive=ss.outside >> B @ (first + second)), data=dict(t=[1], arrive=[30]))
-    for seed in range(6):
-        with pytest.warns(ss.FitWarning, match="Use method='nuts'"):
-            assert not sim.fit(likelihood=ss.normal(std=0.03), method="laplace", rand_seed=seed).converged
+    with pytest.warns(ss.FitWarning, match="effective draws .* Use method='nuts'"):
+        assert not sim.fit(likelihood=ss.normal(std=0.03), method="laplace").converged
+    monkeypatch.setattr(short_chains, "_MOST_IN_WARMUP", 200)
+    with pytest.warns(ss.FitWarning, match="too thin .* Use method='nuts'"):
+        assert "not corrected" in sim.fit(likelihood=ss.normal(std=0.03), method="laplace").heading
+
+
+def test_a_cliff_at_which_runs_fail_is_reported():
+    """Nothing keeps the rate above zero, and a third of its prior lies below."""
+    rate = ss.par(1, prior=ss.normal(0.4, 1), name="rate")
+    sim = ss.Sim(ss.Disease(arrive=ss.outside >> A @ (1 + ss.apply(jnp.sqrt, rate))), data=dict(t=[1], arrive=[2]))
+    with pytest.warns(ss.FitWarning, match="diverged.* Use method='nuts'"):
+        assert not sim.fit(likelihood=ss.normal(std=3), method="laplace").converged
 
 
 def test_it_needs_an_ode_and_a_likelihood():

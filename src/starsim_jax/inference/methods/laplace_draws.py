@@ -21,9 +21,10 @@ from ...options import require_memory
 from ..density import LogDensity
 from ..fit_target import Fittable
 from ..parameter_space import Space
+from .diagnostics import FEWEST_DRAWS
 from .method_base import Method, MethodResult
 from .modes import Geometry, Mode
-from .short_chains import CHAINS, LEAST_EFFECTIVE, ChainCheck, Points, Rows, ShortChains
+from .short_chains import CHAINS, EFFECTIVE, LEAST_EFFECTIVE, ChainCheck, Points, Rows, ShortChains
 
 USUAL_DRAWS, _PILOT_DRAWS, _CANDIDATES = 500, 120, 2
 # Weights are enough if they are worth this share of their number, and have at most this Pareto k.
@@ -39,9 +40,11 @@ _IN_TAILS, _FAR_OUT = 0.3, (1.5, 2.5)
 _CLOUD, _RIDGE_STEPS = 24, 4
 # How far the standard deviation of such a value's draws may be from that of its weighted candidates.
 _MOST_SPREAD_ERROR = 0.22
+# The relative standard error of the chains' standard deviation above which it is checked, and the most that it may be.
+_NOISY, _TOO_NOISY = 0.15, 0.35
 # The least that a scale is cut to.
 _NARROWEST = 0.5
-_TOO_SLOW = ChainCheck(-1.0, 0, 0.0)
+_TOO_SLOW, _TOO_THIN = ChainCheck(-1.0, 0, 0.0), "lies on a ridge too thin for short chains to follow"
 SEVERAL_MODES = "The posterior has several modes, and these draws are of the greatest alone. Use method='nuts'."
 
 
@@ -92,6 +95,40 @@ def _shape(x: np.ndarray, bounds: int) -> np.ndarray:
     """The values of a number with so many bounds, but for a shift and a factor."""
     with np.errstate(over="ignore"):
         return np.exp(x) if bounds == 1 else 1 / (1 + np.exp(-x))
+
+
+def _spread(values: np.ndarray, count: int, weights: np.ndarray | None = None) -> tuple[float, float]:
+    """A standard deviation, and its relative standard error in so many draws of the chains.
+
+    Fewer draws than usual are rougher in every number, by the user's choice, so they count as the usual number.
+    """
+    effective = EFFECTIVE * max(count, USUAL_DRAWS)
+    squares = (values - np.average(values, weights=weights)) ** 2
+    variance = np.average(squares, weights=weights)
+    return variance**0.5, (np.average((squares / variance - 1) ** 2, weights=weights) / (4 * effective)) ** 0.5
+
+
+def _has_steady_spread(x: np.ndarray, values: np.ndarray, bounds: int) -> bool:
+    """Whether the chains' draws of one number, as `x` and as `values`, are enough to give its standard deviation.
+
+    Draws that missed a long tail look light-tailed. So a bounded number's tail is also carried on from its body, by a
+    parabola through `x` against its normal scores. One that bends up is mostly noise, so a line takes its place.
+    """
+    from scipy.special import ndtri
+
+    if (count := len(x)) < FEWEST_DRAWS:
+        return True
+    with np.errstate(all="ignore"):
+        if _spread(values, count)[1] > _TOO_NOISY:
+            return False
+        if not bounds:
+            return True
+        # Between two bounds, the tail points away from the nearer.
+        x = np.sort(-x if bounds == 2 and np.median(x) > 0 else x)
+        scores, grid = ndtri((np.arange(count) + 0.5) / count), np.linspace(-5, 5, 101)
+        curve = parabola if (parabola := np.polyfit(scores, x, 2))[0] < 0 else np.polyfit(scores, x, 1)
+        std, error = _spread(_shape(np.polyval(curve, grid), bounds), count, np.exp(-(grid**2) / 2))
+        return error <= _NOISY or (error <= _TOO_NOISY and abs(_shape(x, bounds).std() / std - 1) <= _MOST_SPREAD_ERROR)
 
 
 class _Sampler:
@@ -229,7 +266,8 @@ class LaplaceDraws(Method):
     def heading(self, outcome: MethodResult) -> str:
         stats = outcome.stats
         means = "short chains" if stats["by_chains"].any() else f"weights of Pareto k {stats['pareto_k'].max():.2f}"
-        return f"Laplace's approximation: {outcome.x.shape[1]} draws, corrected by {means}"
+        how = "not corrected" if any(_TOO_THIN in each for each in outcome.problems) else f"corrected by {means}"
+        return f"Laplace's approximation: {outcome.x.shape[1]} draws, {how}"
 
     def work_left(self, state: LaplaceState | None) -> None:
         """The bar counts gradients, and how many are needed is not known."""
@@ -266,7 +304,7 @@ class LaplaceDraws(Method):
 
     def _doubt_of_chains(self, checks: list[ChainCheck]) -> str | None:
         if _TOO_SLOW in checks:
-            return "lies on a ridge too thin for short chains to follow"
+            return _TOO_THIN
         if checks and (worst := min(checks)).effective < LEAST_EFFECTIVE:
             name = self.posterior.names[worst.slowest]
             return f"short chains gave only {worst.effective:.0f} effective draws of {name}"
@@ -274,13 +312,17 @@ class LaplaceDraws(Method):
         return f"{diverged:.0%} of the moves of short chains diverged" if diverged > _MOST_DIVERGED else None
 
     def _with_doubtful_spreads(self, state: LaplaceState, x: Rows) -> list[str]:
-        """The long-tailed numbers whose draws are not as widely spread as their weighted candidates, or are more so."""
+        """The long-tailed numbers whose draws may be much more widely spread than their posterior, or much less."""
+        bounds = _bounds_of(self.posterior.space)
+        if any(each.chains for each in state.batches):
+            values = self.posterior.columns(x[None])
+            numbers = zip(self.posterior.names, x.T.astype(float), bounds, strict=True)
+            return [name for name, own, count in numbers if not _has_steady_spread(own, values[name][0], count)]
         found: dict[int, list[tuple[float, int]]] = {}
         for batch in state.batches:
             for index, std in batch.tails:
                 found.setdefault(index, []).append((std**2, batch.weights.candidates))
         stds = {i: np.average([a for a, _ in own], weights=[b for _, b in own]) ** 0.5 for i, own in found.items()}
-        bounds = _bounds_of(self.posterior.space)
         errors = {i: _shape(x[:, i], bounds[i]).std() / std - 1 for i, std in stds.items()}
         return [self.posterior.names[i] for i, error in errors.items() if not abs(error) <= _MOST_SPREAD_ERROR]
 

@@ -20,7 +20,7 @@ Rows = Float[np.ndarray, "draws size"]
 # The moves in each window of warm-up, and the fewest that are kept of each chain.
 _WINDOWS, _FEWEST_MOVES = (6, 10), 30
 # The effective draws that the chains go on for, as a share of those wanted.
-_EFFECTIVE = 0.5
+EFFECTIVE = 0.5
 # The most gradients that they may take in warm-up, and after it for each draw that is wanted. NUTS takes about as many.
 _MOST_IN_WARMUP, _MOST_PER_DRAW = 9000, 80
 # The fewest effective draws of any one number. Among many numbers, the least estimate is low by chance.
@@ -160,7 +160,7 @@ class ShortChains:
         chains, self.diverged = len(self.points.w), []
         moves = max(math.ceil(count / chains), _FEWEST_MOVES)
         self.gradients_left = budget = _MOST_PER_DRAW * chains * moves
-        wanted, x = _EFFECTIVE * count, (trail := self._run(moves, 0)).x
+        wanted, x = EFFECTIVE * count, (trail := self._run(moves, 0)).x
         while True:
             slowness = 1 / np.maximum(sizes := _effective_sizes(x), 1)
             shortfall = max(LEAST_EFFECTIVE * slowness.max(), *(wanted * slowness[span].mean() for span in spans))
