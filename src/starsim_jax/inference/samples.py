@@ -13,6 +13,8 @@ from ..model.units import DAYS_IN
 from ..results.observed import Aligned
 
 _OF_A_SAMPLE = re.compile(r"\b(copies|concentrations?|conc|waste ?water|sewage|viral load|rna)\b")
+# As in "RNA positive" and "viral load tests".
+_OF_A_COUNT = re.compile(r"\b(tests?|tested|positives?|cases)\b")
 
 
 def refuse_samples(aligned: Aligned, likelihood: object, timeline: Timeline) -> None:
@@ -21,16 +23,16 @@ def refuse_samples(aligned: Aligned, likelihood: object, timeline: Timeline) -> 
     lengths, day = aligned.observed.times - aligned.starts, 1 / DAYS_IN[timeline.unit]
     name = aligned.observed.result.rpartition(".")[2]
     for index, source in enumerate(aligned.sources):
-        titles = name, source.table.header[source.column]
+        is_own, titles = aligned.source == index, map(words, (name, source.table.header[source.column]))
         has_limits = source.limits is not None and family is not None and not family.is_count
-        if has_limits or any(_OF_A_SAMPLE.search(words(title)) for title in titles):
+        if has_limits or any(_OF_A_SAMPLE.search(title) and not _OF_A_COUNT.search(title) for title in titles):
             longest = day
-        elif family in (families.LogNormal, families.Gamma):
+        elif family in (families.LogNormal, families.Gamma) and np.any(np.asarray(aligned.observed.values)[is_own] % 1):
             # One value for each of the sim's steps is what its results show.
             longest = max(day, timeline.dt)
         else:
             continue
-        is_longer = source.is_by_spacing & (aligned.source == index) & (lengths > 1.01 * longest)
+        is_longer = source.is_by_spacing & is_own & (lengths > 1.01 * longest)
         for first in np.flatnonzero(is_longer)[:1]:
             refuse(
                 ValueError(

@@ -160,8 +160,17 @@ def test_samples_are_not_taken_for_totals_since_the_row_before(values, title, li
         np.testing.assert_array_equal(comparison.aligned.starts, starts)
 
 
-def test_suppressed_counts_are_still_totals():
-    (comparison,) = sampled([60, 70, 18, "<5"]).log_density(ss.poisson()).comparisons
+@pytest.mark.parametrize(
+    ("last", "title", "likelihood"),
+    [
+        ("<5", "leaving", ss.poisson()),
+        (2, "leaving", ss.lognormal(cv=0.5)),
+        (2, "leaving", ss.gamma(shape=4)),
+        (2, "HCV RNA positive", ss.poisson()),
+    ],
+)
+def test_counts_are_still_totals(last, title, likelihood):
+    (comparison,) = sampled([60, 70, 18, last], title).log_density(likelihood).comparisons
     np.testing.assert_array_equal(comparison.aligned.starts, [0, 1, 4, 8])
 
 
