@@ -115,6 +115,12 @@ def test_a_length_that_is_later_made_too_short_for_the_knots_is_refused():
 
 
 @pytest.mark.slow
+def test_a_run_at_a_length_below_the_bound_that_spaced_the_knots_fails():
+    model = decay(ss.gaussian_process(0.1, 0.3, ss.par(28, bounds=[14, 99]), name="w")).model
+    assert [bool(ok) for ok in jax.vmap(lambda x: model(dict(w_length=x)).ok)(np.array([14.0, 10.0]))] == [True, False]
+
+
+@pytest.mark.slow
 def test_a_fit_whose_data_take_the_length_far_below_its_prior_has_a_problem():
     trend = ss.gaussian_process(1, 0.3, ss.par(21, prior=ss.lognormal(21, 7)), name="w")
     days = np.arange(25)

@@ -82,10 +82,12 @@ def _require_close_knots(compiler: BaseCompiler, trend: GaussianProcess, length:
         "too smooth. Declare such lengths in ss.gaussian_process, or give it every=, at half the shortest."
     )
     pars = {each: context.parameters[context.names[each]] for each in trend.length.walk() if isinstance(each, Par)}
-    if not any(each.is_fitted for each in pars.values()):
-        context.require(length, problem, low=least)
-    elif (low := shortest(trend.length, unit, pars)) < least:
+    fitted = [each for each in pars.values() if each.is_fitted]
+    if fitted and (low := shortest(trend.length, unit, pars)) < least:
         raise ValueError(problem.format(f"{low:.2g}"))
+    # A prior's far tail is shorter, and a fit must be able to run there.
+    if all(each.prior is None for each in fitted):
+        context.require(length, problem, low=least)
 
 
 def _path(compiler: BaseCompiler, trend: Trend, rows: Node) -> Node:
