@@ -31,8 +31,8 @@ def flat_baseline(series: SeriesDraws, past: Cells, rng: np.random.Generator, co
         is_whole = abs(past.ends - past.starts - (drawn.ends - drawn.starts)[cells[0]]) <= 0.12 * spacing
         own = past.only((past.group == group) & is_whole & ~np.isnan(past.values))
         if len(own.ends) > 1:
-            # Samples from a few days of each week are forecast for every day.
-            spacing = max(spacing, np.diff(own.ends).min())
+            # Samples from a few days of each week are forecast for every day. An odd extra one sets no spacing.
+            spacing = max(spacing, np.quantile(np.diff(own.ends), 0.25, method="lower"))
         if len(own.ends):
             steps = np.maximum(np.round((drawn.ends[cells] - own.ends[-1]) / spacing), 1).astype(int)
             draws[:, cells] = flat_draws(own.values, np.round(np.diff(own.ends) / spacing) == 1, steps, rng, count)

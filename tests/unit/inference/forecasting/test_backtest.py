@@ -128,6 +128,19 @@ def test_a_campaign_may_be_dated_after_an_origin(tmp_path):
     np.testing.assert_allclose(ss.load(tmp_path / "sim.ssj").new().run().results.I, fitted.results.I, rtol=1e-6)
 
 
+@pytest.mark.slow
+def test_the_baseline_of_twice_weekly_samples_steps_from_one_to_the_next():
+    days = np.flatnonzero(np.isin(np.arange(71) % 7, [1, 4]))
+    # Each differs by 2 from the one before, as does an extra one on the day after a sample.
+    days = np.sort(np.append(days, 19))
+    counts = np.where(days == 19, 20, 20 + 2 * (np.arange(len(days)) % 2))
+    table = ss.SimData(dict(day=days, cases=counts), period=1)
+    test = ss.backtest(steady(table, start=0), 53, ss.weeks(1), likelihood=ss.poisson(), method="laplace")
+    draws, scores = test._origins[0].baseline._draws, test.to_df()
+    assert scores.observed.notna().tolist() == [False, False, False, True, False, False, True]
+    assert draws.var(0)[[3, 6]] == pytest.approx([4, 8], rel=0.15)
+
+
 def test_bad_origins_and_other_places_are_refused_before_any_fit():
     for origins, options, cause in [
         ("2024-01-10", {}, "origin 2024-01-10 has too little data"),
