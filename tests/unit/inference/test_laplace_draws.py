@@ -154,8 +154,9 @@ def test_a_thin_curved_ridge_fails_the_check(monkeypatch):
     """The data fix the sum of two rates to within a thousandth, which is a sharp bend on the scale of their logs."""
     first, second = (ss.par(25, prior=ss.lognormal(mean=25, std=40), name=name) for name in ("first", "second"))
     sim = ss.Sim(ss.Disease(arrive=ss.outside >> B @ (first + second)), data=dict(t=[1], arrive=[30]))
-    with pytest.warns(ss.FitWarning, match="effective draws .* Use method='nuts'"):
-        assert not sim.fit(likelihood=ss.normal(std=0.03), method="laplace").converged
+    for seed in range(6):
+        with pytest.warns(ss.FitWarning, match="Use method='nuts'"):
+            assert not sim.fit(likelihood=ss.normal(std=0.03), method="laplace", rand_seed=seed).converged
     monkeypatch.setattr(short_chains, "_MOST_IN_WARMUP", 200)
     with pytest.warns(ss.FitWarning, match="too thin .* Use method='nuts'"):
         assert "not corrected" in sim.fit(likelihood=ss.normal(std=0.03), method="laplace").heading
