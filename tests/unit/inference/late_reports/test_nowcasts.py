@@ -79,6 +79,18 @@ def test_the_filter_has_the_odes_likelihood_where_the_run_is_all_but_certain():
     assert filtered.log_likelihood == pytest.approx(wanted, abs=1.5)
 
 
+@pytest.mark.slow
+def test_a_backtest_learns_the_delay_from_no_later_report():
+    cases, draws = noisy_list(44)[0], []
+    changed = cases.assign(report=cases.report + 9 * (cases.report > 44)).query("report <= 44 or index % 2 == 0")
+    for each in (cases, changed):
+        data = ss.linelist(each, date="onset", reported="report", as_of=75, start=1)
+        test = ss.backtest(growing(fitted_delay(), data, ss.nbinom(n=SIZE), verbose=0), 44, 3, method="laplace")
+        draws.append(test.forecasts[44].to_df().value)
+    assert draws[0].tolist() == draws[1].tolist()
+    assert draws[0].mean() == pytest.approx(means(47)[44:].mean(), rel=0.2)
+
+
 def test_abc_refuses_to_fit_a_delay():
     with pytest.raises(ss.CapabilityError, match="cannot fit reported_after="):
         growing(fitted_delay(), listed(5)[1]).fit(method="abc")
