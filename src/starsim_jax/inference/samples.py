@@ -17,6 +17,12 @@ _OF_A_SAMPLE = re.compile(r"\b(copies|concentrations?|conc|waste ?water|sewage|v
 _OF_A_COUNT = re.compile(r"\b(tests?|tested|positives?|cases)\b")
 
 
+def _are_measured_now_and_then(aligned: Aligned, rows: np.ndarray) -> bool:
+    """Rates by week or month are not whole either, but their rows are evenly spaced, or nearly."""
+    lengths, values = (aligned.observed.times - aligned.starts)[rows], np.asarray(aligned.observed.values)[rows]
+    return bool(np.any(values % 1) and lengths.max() > 1.2 * lengths.min())
+
+
 def refuse_samples(aligned: Aligned, likelihood: object, timeline: Timeline) -> None:
     """Where only the rows' spacing gave the periods, and the values look like measurements."""
     family = likelihood.family if isinstance(likelihood, Distribution) else None
@@ -27,7 +33,7 @@ def refuse_samples(aligned: Aligned, likelihood: object, timeline: Timeline) -> 
         has_limits = source.limits is not None and family is not None and not family.is_count
         if has_limits or any(_OF_A_SAMPLE.search(title) and not _OF_A_COUNT.search(title) for title in titles):
             longest = day
-        elif family in (families.LogNormal, families.Gamma) and np.any(np.asarray(aligned.observed.values)[is_own] % 1):
+        elif family in (families.LogNormal, families.Gamma) and _are_measured_now_and_then(aligned, is_own):
             # One value for each of the sim's steps is what its results show.
             longest = max(day, timeline.dt)
         else:

@@ -160,6 +160,12 @@ def test_samples_are_not_taken_for_totals_since_the_row_before(values, title, li
         np.testing.assert_array_equal(comparison.aligned.starts, starts)
 
 
+def test_weekly_rates_are_totals_though_they_are_not_whole():
+    sim = ss.Sim(decaying(), total_pop=150, data=dict(t=[7, 14, 21], leaving=[60.5, 9.5, 2.1]))
+    (comparison,) = sim.log_density(ss.lognormal(cv=0.5)).comparisons
+    np.testing.assert_array_equal(comparison.aligned.starts, [0, 7, 14])
+
+
 @pytest.mark.parametrize(
     ("last", "title", "likelihood"),
     [
