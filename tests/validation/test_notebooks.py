@@ -114,3 +114,9 @@ def test_ebola_nowcast(run):
     assert found.scores.coverage_90.mean() > 0.75 and found.fit.pars["reported_after"] == pytest.approx(5.9, abs=0.4)
     growing, falling = found.Rt.iloc[:, -2]
     assert growing > 1 > falling
+
+
+def test_influenza_forecast(run):
+    found = run("8_influenza_forecast", figures=1)
+    assert found.fit.converged and len(found.rows) == 4 * 4 * 23
+    assert found.scores.coverage_90.mean() > 0.75 and found.scores.wis.mean() < found.scores["last count"].mean()
