@@ -5,11 +5,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..backend.devices import on_first
 from ..backend.random_keys import random_keys
 from ..program.reproduction.rescaling import restated_R0
+from ..program.value_checks import problems_at
 from .density import LogDensity
 from .filtering.posterior_filter import Filter
 from .fit_target import parameters_in_code
@@ -48,6 +50,16 @@ class Findings:
         own = {*self.posterior.model.pars, *parameters_in_code(self.method.sim)}
         held = {x: self.posterior.space.declared[x] for x in restated_R0(self.posterior.model.program, self.values)}
         return {name: value for name, value in self.values.items() if name in own} | held
+
+    @functools.cached_property
+    def unmet_checks(self) -> list[str]:
+        """The messages of the checks that no run makes, where `values` fail them."""
+        model = self.posterior.model
+        program, pars = model.program.stepped, model.pars | self.posterior.of_model(self.values)
+        if not (checks := [check for check in program.checks if not check.in_runs]):
+            return []
+        env = program.bind(*jax.device_get((pars, model.constants)))
+        return [f"At the fitted values: {problem}" for problem in problems_at(program, env, checks)]
 
     def at_values(self, names: Mapping[str, str] | None = None, **changes: Any) -> Any:
         """The sim at `values`, with any `changes`. `names` has what the changed sim calls any of them."""

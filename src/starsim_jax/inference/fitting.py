@@ -189,7 +189,7 @@ class Fit(Displayed):
         """The reasons not to trust the fit."""
         found = self._found
         of_trends = coarse_knots(found.method.sim.lowered, found.values, found.samples)
-        return [INTERRUPTED] * self.interrupted + [*found.outcome.problems, *of_trends]
+        return [INTERRUPTED] * self.interrupted + [*found.outcome.problems, *of_trends, *found.unmet_checks]
 
     @property
     def converged(self) -> bool:

@@ -212,11 +212,13 @@ class Context:
             raise NeedsAgentsError(Reason(part, text, instead))
         self.remarks.need_agents(Reason(part, text, instead))
 
-    def require(self, value: Node, problem: str, low: float = 0.0, high: float = math.inf) -> None:
+    def require(
+        self, value: Node, problem: str, low: float = 0.0, high: float = math.inf, in_runs: bool = True
+    ) -> None:
         if has_no_mean(value):
             return
         if value.op != "static" or not np.all((evaluate(value, {}) >= low) & (evaluate(value, {}) <= high)):
-            self.checks.setdefault((value, low, high), Check(value, low, high, problem))
+            self.checks.setdefault((value, low, high), Check(value, low, high, problem, in_runs))
 
     def refuse_where(self, is_wrong: Node, error: Exception) -> None:
         """Refuse the declared values if they make `is_wrong` 1 anywhere, and fail any run whose own values do."""

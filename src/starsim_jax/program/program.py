@@ -402,12 +402,16 @@ class Readout:
 
 @dataclass(frozen=True)
 class Check:
-    """A value that must be finite and within limits. `problem` is the message, with the value put in for '{}'."""
+    """A value that must be finite and within limits. `problem` is the message, with the value put in for '{}'.
+
+    Unless it holds `in_runs`, it is only of the values that a sim is built with, and of a fit's estimate.
+    """
 
     value: Node
     low: float
     high: float
     problem: str
+    in_runs: bool = True
 
     def message(self, value: str) -> str:
         before, place, after = self.problem.rpartition("{}")

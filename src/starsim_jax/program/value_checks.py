@@ -1,6 +1,6 @@
 """Checking values: with a message as a sim is built, and as a flag inside a traced run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -90,16 +90,20 @@ def declared_values(program: Program, env: Environment, nodes: Sequence[Node]) -
 
 def check_declared_values(program: Program, env: Environment) -> None:
     """Raise for the first check that fails. Those that read a tracer are left to the run."""
-    checks = sorted(program.checks, key=lambda check: check.value.varies)
-    for check, values in zip(checks, declared_values(program, env, [x.value for x in checks]), strict=True):
-        if values is not None:
-            _raise_unless_held(program, check, values, env)
+    for problem in problems_at(program, env, program.checks):
+        raise ValueError(problem)
 
 
-def _raise_unless_held(program: Program, check: Check, values: np.ndarray, env: Environment) -> None:
+def problems_at(program: Program, env: Environment, checks: Iterable[Check]) -> Iterator[str]:
+    """The message of each of these checks that the values in `env` fail."""
+    checks = sorted(checks, key=lambda check: check.value.varies)
+    for check, values in zip(checks, declared_values(program, env, [x.value for x in checks]), strict=False):
+        if values is not None and not _holds(check, values).all():
+            yield _message(program, check, values, env)
+
+
+def _message(program: Program, check: Check, values: np.ndarray, env: Environment) -> str:
     is_failed = ~_holds(check, values)
-    if not is_failed.any():
-        return
     excess = np.nan_to_num(np.maximum(check.low - values, values - check.high), nan=np.inf)
     worst = np.unravel_index(np.where(is_failed, excess, -np.inf).argmax(), values.shape)
     value = f"{values[worst]:g}"
@@ -107,7 +111,7 @@ def _raise_unless_held(program: Program, check: Check, values: np.ndarray, env: 
         value += f" at {program.timeline.label(_moments(program, 0, program.timeline.steps)[worst[0]])}"
     parameters = [node for node in walk([check.value]) if node.op == "par"]
     listing = ", ".join(node.data + ("" if node.shape else f" = {env[node]:g}") for node in parameters)
-    raise ValueError(check.message(value) + (f" It comes from {listing}." if listing else ""))
+    return check.message(value) + (f" It comes from {listing}." if listing else "")
 
 
 def where_rows(is_kept: Value, rows: Value, other: Value) -> Value:
@@ -150,6 +154,8 @@ def first_failure(program: Program, env: Environment, first: Value, steps: int, 
     none = len(program.checks)
     first_failed = jnp.array(none)
     for index, check in enumerate(program.checks):
+        if not check.in_runs:
+            continue
         node = check.value
         slack: Value = 0.0
         reads_run = any(each in counts for each in walk([node]))

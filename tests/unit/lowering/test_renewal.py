@@ -163,9 +163,36 @@ def test_a_long_delay_reports_all_of_its_past_and_seeds_need_no_population():
 def test_an_Rt_whose_growth_whole_days_would_miss_is_refused():
     """For this generation time, daily steps grow 0.6% too slowly at an Rt of 2, and 2.4% at 3."""
     time = ss.gamma(mean=5, std=5)
-    with pytest.raises(ValueError, match="over 1% too slow") as caught:
+    with pytest.raises(ValueError, match="miss the growth rate") as caught:
         run(Renewal(3.0, time), stop=3)
     assert 2 < 3 / float(re.search(r"factor of ([\d.]+\d)", str(caught.value))[1]) < 2.6
+    later = ss.timeseries([0, 7], [1.5, 3], step=True)
+    for Rt in (later, later * ss.par(1.0, bounds=[0, 2], name="level")):
+        with pytest.raises(ValueError, match="miss the growth rate"):
+            run(Renewal(Rt, time), stop=14)
+    # Half on each of two days grows 1.4% too fast at an Rt of 2, and 0.5% at 1.3.
+    assert [bool(ss.Sim(Renewal(1.3, 2.5), stop=3).model(dict(Rt=Rt)).ok) for Rt in (1.3, 2.0)] == [True, False]
+
+
+@pytest.mark.slow
+def test_the_limit_on_growth_spares_ordinary_diseases_and_cuts_no_posterior():
+    for Rt, time in ((3, ss.gamma(mean=3, std=1.5)), (18, ss.gamma(mean=12, std=3)), (18, ss.gamma(12, 0.1)), (18, 2)):
+        assert ss.Sim(Renewal(Rt, time), stop=3).model is not None
+    sims = [ss.Sim(Renewal(ss.par(Rt, bounds=[1, 4]), ss.gamma(mean=5, std=5)), stop=3) for Rt in (1.5, 1.6)]
+    assert sims[0].model(dict(Rt=3.0)).ok
+    # Next week's estimate needs no compiling.
+    assert sims[0].model.program.checks == sims[1].model.program.checks
+
+
+@pytest.mark.slow
+def test_a_fit_whose_Rt_passes_the_limit_finds_it_and_says_so():
+    Rt = ss.timeseries([0, 4], [1, 2], step=True) * ss.par(1.1, bounds=[0.5, 3], name="level")
+    disease = Renewal(Rt, ss.gamma(mean=5, std=5), depletion=False, init_n=1000)
+    counts = np.round(ss.Sim(disease, stop=10).model(dict(level=1.6))["infection"].values[1:])
+    data = ss.SimData(dict(t=np.arange(1, 11), infection=counts), cumulative=False)
+    with pytest.warns(ss.FitWarning, match="At the fitted values: Steps of 1 days miss the growth rate"):
+        fit = ss.Sim(disease, data=data, verbose=0).fit(likelihood=ss.poisson())
+    assert not fit.converged and fit.pars["level"] == pytest.approx(1.6, rel=1e-3)
 
 
 @pytest.mark.slow

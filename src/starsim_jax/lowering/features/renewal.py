@@ -1,7 +1,6 @@
 """A renewal process: conveyors that move once in each period, and so make the renewal equation exactly."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -26,8 +25,10 @@ _TRACED_SLOTS, _MOST_SLOTS = 128, 2048
 # A delay reports at least so many periods before the start, and as far back as its mean and so many deviations.
 _EARLIER, _EARLIER_STDS = 90, 10.0
 _TOLERANCE = 0.01
-# The growth rates per period at which whole steps are compared with a distribution, and the times that integrate it.
-_RATES, _LOG_TIMES = np.geomspace(0.1, 4, 60), np.linspace(-7, 5, 151)
+# In units of the mean, the growth rates at which whole steps are compared with a distribution, and the times that
+# integrate it. The mean is midway between two, which suits even a fixed time.
+_LOG_GAP = 0.08
+_RATES, _TIMES = np.geomspace(0.15, 20, 80), np.exp(_LOG_GAP * (np.arange(-100, 60) + 0.5))
 
 
 def period_of(context: Context, disease_index: int) -> float | None:
@@ -103,31 +104,41 @@ def _refuse_unsupported(compiler: Compiler) -> None:
         )
 
 
-def _reproduction_number(compiler: Compiler, period: float) -> Node | None:
-    """`Rt` before any intervention. One that is fitted is taken as declared, so that no posterior is cut short."""
-    context, rate = compiler.context, replace(compiler.at("infection", "rate"), is_modified=False)
+def _inverse_of_most_R(chances: Node, mean: Node, beyond: Node) -> Node:
+    """One over the R above which whole steps miss the growth rate, or 0. At a rate, that is the Laplace transform.
+
+    `mean` is the generation time's, in periods, and `beyond` has its tail at each of `_TIMES`.
+    """
+    ones = (1,) * len(chances.shape[1:])
+
+    def summed(weights: Node | np.ndarray, values: Node) -> Node:
+        weights = weights if isinstance(weights, Node) else static(weights.reshape(weights.shape + ones))
+        return (weights * values.reshape((1, *values.shape))).sum([1]).reshape((len(_RATES), *values.shape[1:]))
+
+    def true(factor: float) -> Node:
+        scaled = factor * np.outer(_RATES, _TIMES)
+        return summed(scaled * np.exp(-scaled) * _LOG_GAP, ONE - beyond)
+
+    powers = -np.outer(_RATES, np.arange(1, chances.shape[0] + 1))
+    made = summed(operation("exp", static(powers.reshape(powers.shape + ones)) / mean), chances)
+    is_off = operation("at_least", true(1 + _TOLERANCE), made) + operation("at_least", made, true(1 - _TOLERANCE))
+    is_first = operation("at_least", static(0.5), summed(np.tri(len(_RATES), k=-1), is_off)) * is_off
+    return (is_first * made).sum([0]).reshape(chances.shape[1:])
+
+
+def _require_close_growth(compiler: Compiler, period: float, inverse_of_most_R: Node) -> None:
+    context, rate = compiler.context, compiler.at("infection", "rate")
     assert rate.expr is not None
     R = rate.value(linear_terms(rate.expr, States)[-1][0]) * static(period) * compiler.at("", "R0").given()
-    is_fitted = any(node.op == "par" and context.parameters[node.data].is_fitted for node in walk([R]))
-    if (declared := context.number(R)) is None:
-        return R if R.varies == Varies.NEVER and not is_fitted else None
-    return static(declared) if is_fitted else R
-
-
-def _inverse_of_most_R(chances: Node, beyond: Node) -> Node:
-    """One over the R above which whole steps grow too slowly, or 0. At a rate, that is the Laplace transform."""
-
-    def summed(weights: np.ndarray, values: Node) -> Node:
-        terms = static(weights.reshape(weights.shape + (1,) * len(values.shape[1:]))) * values.reshape(
-            (1, *values.shape)
-        )
-        return terms.sum([1]).reshape((len(weights), *values.shape[1:]))
-
-    discounts = np.exp(-np.outer(_RATES, np.arange(1, chances.shape[0] + 1)))
-    scaled = (1 + _TOLERANCE) * np.outer(_RATES, np.exp(_LOG_TIMES))
-    true = summed(scaled * np.exp(-scaled) * (_LOG_TIMES[1] - _LOG_TIMES[0]), ONE - beyond)
-    is_slow = operation("at_least", true, summed(discounts, chances))
-    return (is_slow * summed(-np.diff(discounts, axis=0, append=0), chances)).sum([0]).reshape(chances.shape[1:])
+    excess = R * inverse_of_most_R
+    problem = (
+        f"Steps of {period:g} {context.timeline.unit}s miss the growth rate by over 1% for the generation time of "
+        f"{compiler.disease.name}: Rt is above their limit by a factor of {{}}. Give a shorter every=, or a list of "
+        "chances."
+    )
+    # Failing single draws would cut a posterior short. A fit checks its estimate instead.
+    is_fitted = any(node.op == "par" and context.parameters[node.data].is_fitted for node in walk([excess]))
+    context.require(excess, problem, -math.inf, 1.0, in_runs=not is_fitted)
 
 
 def _leaving(compiler: Compiler, dist: Delay, mean: Node, period: float) -> Node:
@@ -136,9 +147,9 @@ def _leaving(compiler: Compiler, dist: Delay, mean: Node, period: float) -> Node
     by_group = np.broadcast_shapes(mean.shape, () if dist.family is families.Choice else total(dist.args).shape)
     groups = np.broadcast_shapes(by_group, (1,) * rank)
 
-    def beyond(periods: np.ndarray) -> Node:
-        shape = np.broadcast_shapes(periods.shape, groups)
-        return operation("beyond", static(periods) * length, *dist.args, data=(dist.family, dist.names), shape=shape)
+    def beyond(times: np.ndarray, unit: Node = length) -> Node:
+        shape = np.broadcast_shapes(times.shape, groups)
+        return operation("beyond", static(times) * unit, *dist.args, data=(dist.family, dist.names), shape=shape)
 
     tried = np.unique(np.geomspace(2, _MOST_SLOTS, 100).round())
     tails = beyond(tried.reshape((-1,) + (1,) * rank) * (1 + ON_POINT))
@@ -163,14 +174,10 @@ def _leaving(compiler: Compiler, dist: Delay, mean: Node, period: float) -> Node
     made = operation("sum", chances * lags, data=(0,)).reshape(groups)
     problem = f"In whole steps, the {what} has {{}} times its mean, as it is too narrow or may be negative. "
     context.require(made / mean, problem + "Give a fixed time, a list, or a shorter every=.", 0.99, 1.01)
+    if dist.family is not families.Choice and not dist.family.is_count:
+        tails = beyond(_TIMES.reshape((-1,) + (1,) * rank), mean / dist.scale)
+        _require_close_growth(compiler, period, _inverse_of_most_R(chances, mean / static(period), tails))
     if dist.family not in (families.Constant, families.Choice):
-        if not dist.family.is_count and (R := _reproduction_number(compiler, period)) is not None:
-            problem = (
-                f"Steps of {period:g} {context.timeline.unit}s give growth that is over 1% too slow for the {what}: "
-                "Rt is above their limit by a factor of {}. Give a shorter every=, or a list of chances."
-            )
-            inverse = _inverse_of_most_R(chances, beyond(np.exp(_LOG_TIMES).reshape((-1,) + (1,) * rank)))
-            context.require(R * inverse, problem, -math.inf, 1.0)
         context.remarks.approximate(
             f"the {what} is taken in whole steps of {period:g} {context.timeline.unit}s (mean kept)"
         )
