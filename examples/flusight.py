@@ -4,7 +4,7 @@ Usage: flusight.py KNOWN.csv POPULATION.csv OUT.csv
 
 KNOWN.csv has the columns `as_of`, `date`, `place` and `admissions`: each week's count, by the day that ends the week,
 as it was known on `as_of`. POPULATION.csv has `place` and `population`. OUT.csv gets the FluSight hub's 23 quantiles.
-An origin that cannot be forecast is named, the others are written, and the exit status is 1.
+An origin or a place that cannot be forecast is named, the others are written, and the exit status is 1.
 """
 
 import sys
@@ -14,17 +14,24 @@ import warnings
 import pandas as pd
 
 import starsim_jax as ss
+from starsim_jax.io.tables import read_table
 
 WEEK = pd.Timedelta(weeks=1)
 WEEKS_FITTED, WEEKS_AHEAD = 10, 4
 
 
-def read(path: str, columns: list[str]) -> pd.DataFrame:
-    """These columns as text, so that a place such as 01 or NA keeps its name."""
-    table = pd.read_csv(path, dtype=str, keep_default_na=False)
-    if missing := [name for name in columns if name not in table]:
-        sys.exit(f"{path} has no column {missing[0]!r}. It needs {', '.join(columns)}.")
-    return table[columns]
+def read(known: str, population: str) -> tuple[pd.DataFrame, pd.Series]:
+    """Each row's `as_of`, `date` and `place`, and each place's size, by the reader that `ss.SimData` uses."""
+    table = read_table(known)
+    as_of, date, place, _ = map(table.column, ("as_of", "date", "place", "admissions"))
+    rows = pd.DataFrame({"as_of": table.dates(as_of), "date": table.dates(date), "place": table.labels(place)})
+    table = read_table(population)
+    sizes = pd.Series(table.within(table.column("population"), least=1), table.labels(table.column("place")))
+    if strangers := sorted(set(rows.place) - set(sizes.index)):
+        raise ValueError(f"{population} has no row for {', '.join(map(repr, strangers))}, of {known}.")
+    if twice := sorted(set(sizes.index[sizes.index.duplicated()])):
+        raise ValueError(f"{population} has several rows for {', '.join(map(repr, twice))}. Keep one.")
+    return rows, sizes.sort_index()
 
 
 def build(known: str, as_of: pd.Timestamp, weeks: pd.Series, sizes: pd.Series) -> ss.Sim:
@@ -49,17 +56,17 @@ def forecast(known: str, as_of: pd.Timestamp, weeks: pd.Series, sizes: pd.Series
 
 
 def main(known: str, population: str, out: str) -> int:
-    rows = read(known, ["as_of", "date", "place", "admissions"])
-    rows = rows.assign(as_of=pd.to_datetime(rows.as_of), date=pd.to_datetime(rows.date))
-    sizes = read(population, ["place", "population"]).set_index("place").population.astype(float).sort_index()
-    if strangers := sorted(set(rows.place) - set(sizes.index)):
-        sys.exit(f"{population} has no row for {', '.join(map(repr, strangers))}, of {known}.")
+    try:
+        rows, sizes = read(known, population)
+    except (ValueError, OSError) as error:
+        sys.exit(str(error))
 
     forecasts, doubtful, failed = [], [], []
     for as_of in rows.as_of.drop_duplicates().sort_values():
         then, day, began = rows[rows.as_of <= as_of], str(as_of.date()), time.perf_counter()
+        recent = then[then.date > then.date.max() - WEEKS_FITTED * WEEK]
         try:
-            quantiles, problems = forecast(known, as_of, then.date, sizes[sizes.index.isin(then.place)])
+            quantiles, problems = forecast(known, as_of, then.date, sizes[sizes.index.isin(recent.place)])
         except (ValueError, ss.SolverError) as error:
             print(f"{day}: FAILED. {error}", flush=True)
             failed.append(day)
@@ -67,6 +74,9 @@ def main(known: str, population: str, out: str) -> int:
         verdict = " ".join(["NOT CONVERGED.", *problems]) if problems else "converged"
         print(f"{day}: {time.perf_counter() - began:.0f} s, {verdict}", flush=True)
         doubtful += [day] * bool(problems)
+        for place in sorted(set(then.place) - set(quantiles.location)):
+            print(f"{day}: {place} has no count in the last {WEEKS_FITTED} weeks, and so no forecast.", flush=True)
+            failed.append(f"{place} on {day}")
         forecasts.append(quantiles)
         pd.concat(forecasts).to_csv(out, index=False)
 

@@ -131,6 +131,15 @@ class _Population(Disease):
     is_disease = False
 
 
+def _require_between(timeline: Timeline, first: str, last: str, argument: str) -> None:
+    earliest, latest = timeline.times_of([first, last], argument)
+    if timeline.start < earliest or timeline.stop > latest:
+        raise ValueError(
+            f"{argument} holds from {first} to {last}, but the sim runs from {timeline.label(timeline.start)} to "
+            f"{timeline.label(timeline.stop)}. Change it, or the sim's start= or stop=."
+        )
+
+
 def _refuse_without_disease(arguments: Arguments, deliveries: tuple[Delivery, ...]) -> None:
     needs = [
         f"ss.{type(x.product).__name__}" for x in deliveries if isinstance(x.product, Vaccine | Diagnostic | Treatment)
@@ -198,6 +207,8 @@ def scenario_of(arguments: Arguments, sim: Any) -> Scenario:
 
     code = tuple(x for x in parts if isinstance(x, Module) or (isinstance(x, Disease) and x.has_code))
     diseases = tuple(disease for disease in of_kind(Disease) if disease.states)
+    for span in filter(None, (disease.holds_between for disease in diseases)):
+        _require_between(timeline, *span)
     if not diseases and (code or people):
         _refuse_without_disease(arguments, of_kind(Delivery))
         diseases = (_Population(State("alive"), name="population"),)

@@ -36,6 +36,12 @@ def test_influenza_follows_its_equation_and_is_saved(tmp_path):
         ss.library.Influenza("2031-32")
 
 
+@pytest.mark.parametrize("start, stop", [("2031-01-10", 70), ("2032-10-01", 70), ("2031-12-01", 400)])
+def test_influenza_refuses_a_sim_outside_its_winter(start, stop):
+    with pytest.raises(ValueError, match=f"winter=2031 holds from .* but the sim runs from {start}"):
+        ss.Sim(ss.library.Influenza(2031), stratify={"place": SIZES}, start=start, stop=stop)
+
+
 def expected(date, place):
     """Admissions that grow by a fifth each week, to 1 in 100,000."""
     return 1e-5 * SIZES[place] * 1.2 ** ((date - AS_OF) / WEEK)
@@ -59,6 +65,18 @@ def run(folder, known):
     return status, pd.read_csv(paths[2], dtype={"location": str}, keep_default_na=False, parse_dates=[0, 2])
 
 
+def test_the_example_reads_files_as_a_spreadsheet_saves_them(known, tmp_path):
+    paths = tmp_path / "known.csv", tmp_path / "population.csv"
+    known.rename(columns=str.title).to_csv(paths[0], index=False, sep=";", encoding="utf-8-sig", date_format="%m/%d/%Y")
+    text = "Place,POPULATION\n" + "".join(f'{place},"{size:,.0f}"\n' for place, size in SIZES.items())
+    paths[1].write_text(text)
+    rows, sizes = example["read"](*paths)
+    assert rows.to_dict("list") == known[list(rows)].to_dict("list") and sizes.to_dict() == SIZES
+    paths[1].write_text(text + "tiny,5\n")
+    with pytest.raises(SystemExit, match="several rows for 'tiny'"):
+        example["main"](*paths, tmp_path / "out.csv")
+
+
 @pytest.mark.optimised
 def test_the_example_forecasts_from_what_was_known_and_names_an_origin_that_fails(known, tmp_path, capsys):
     status, out = run(tmp_path, known)
@@ -74,8 +92,10 @@ def test_the_example_forecasts_from_what_was_known_and_names_an_origin_that_fail
 
     # A later vintage revises every count, to nothing that can be fitted.
     later = known.assign(as_of=AS_OF + WEEK, admissions="-1")
-    status, again = run(tmp_path, pd.concat([later, known]))
-    assert status == 1 and "Not written: 2031-11-29" in capsys.readouterr().err
+    # And a place has stopped reporting.
+    old = known[:1].assign(place="unreported", date=AS_OF - 11 * WEEK)
+    status, again = run(tmp_path, pd.concat([later, known, old]))
+    assert status == 1 and "Not written: unreported on 2031-11-22, 2031-11-29" in capsys.readouterr().err
     pd.testing.assert_frame_equal(again, out)
 
 

@@ -47,7 +47,8 @@ class Influenza(Disease):
     the weekly admissions of the United States in 2023-24.
 
     Args:
-        winter: The year in which the season begins, such as 2023 for July 2023 to June 2024.
+        winter: The year in which the season begins, such as 2023 for 2023-24. The sim must lie between 1 April of
+            that year and 31 August of the next.
         R: The reproduction number at the start, as a mean over the seasons. By default it is fitted, and is near 1.
         national: A factor on transmission that all places share. By default it is fitted, and is autoregressive: it
             strays by about 8%, and 0.7 of that is left a week later.
@@ -106,3 +107,5 @@ class Influenza(Disease):
             ),
             **completed(Influenza, options, init_prev=seeds),
         )
+        # Outside its season the calendar stands at midsummer, which would pass for a winter without a word.
+        self.holds_between = f"{winter}-04-01", f"{winter + 1}-08-31", f"winter={winter}"

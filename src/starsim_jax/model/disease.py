@@ -114,6 +114,8 @@ class DiseaseDeclaration(Code):
     is_disease = True
     # For a state whose people start part of the way through its dwell time, the share of it that each has served.
     midway: Mapping[State, Expr] = MappingProxyType({})
+    # If it is only for some dates: the first, the last, and the argument that chose them.
+    holds_between: tuple[str, str, str] | None = None
 
     def __init_subclass__(cls) -> None:
         for name in _HIDING:
