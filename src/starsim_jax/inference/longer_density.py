@@ -16,8 +16,8 @@ from .padding import can_go_on
 
 # Horizons are this many weeks apart, or this many observations if those are rarer; and half as many in a short sim.
 _PERIODS = 6
-# From this many numbers on, the later steps would add more to a search than its compiling takes.
-_MOST_NUMBERS = 3000
+# From this many numbers on, the later steps would add more to a fit than its compiling takes.
+_MOST_NUMBERS = 300
 
 
 def horizon_after(timeline: Timeline, spacing: float = 0.0) -> Quantity:

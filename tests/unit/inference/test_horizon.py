@@ -112,11 +112,11 @@ def test_a_model_that_may_differ_at_a_later_stop_is_compiled_to_its_own(make):
     assert density.horizon.density is density
 
 
-def test_a_large_fit_searches_to_the_horizon_but_its_chains_have_only_their_own_numbers():
+def test_a_large_fit_has_only_its_own_numbers():
     beta = ss.random_walk(ss.par(0.3, prior=ss.lognormal(mean=0.3, std=0.1), name="first"), 0.1, every=7, by="age")
     sim = ss.Sim(sir(beta), stratify=dict(age=dict.fromkeys(range(70), 100)), data=weekly(4))
     method = prepared(sim, FitArguments(None, ss.poisson(), None, "nuts", 1, None, {})).method
-    assert (len(method.posterior.horizon.is_own), len(method.horizon.is_own)) == (1 + 5 * 70, 1 + 3 * 70)
+    assert (len(method.posterior.horizon.is_own), len(method.horizon.is_own)) == (1 + 3 * 70, 1 + 3 * 70)
 
 
 @pytest.mark.slow

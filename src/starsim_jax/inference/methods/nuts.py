@@ -95,9 +95,7 @@ class NUTS(Hamiltonian):
 
     @functools.cached_property
     def horizon(self) -> Horizon:
-        """A larger matrix would add more to a large fit's leapfrogs than compiling them takes."""
-        horizon = self.posterior.horizon
-        return horizon if len(horizon.is_own) < _LARGE else Horizon(self.posterior)
+        return self.posterior.horizon
 
     def planned(self, state: MCMCState) -> MCMCState:
         return (
