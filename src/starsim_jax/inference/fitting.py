@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -396,15 +396,10 @@ class Fit(Displayed):
             >>> fit.forecast(ss.weeks(2)).quantiles()["t"].tolist()
             [35.0, 42.0]
         """
-        is_several = isinstance(interventions, Mapping)
-        if is_several and (not interventions or None in interventions):
-            raise ValueError("Give each scenario a name: interventions=dict(baseline=None, vaccine=campaign).")
-        scenarios, count = (
-            list(interventions.values()) if is_several else [interventions],
-            whole_number(draws, "draws="),
-        )
-        forecasts = forecasts_of(self._found, self._with_draws, horizon, scenarios, count, results)
-        return dict(zip(interventions, forecasts, strict=True)) if is_several else forecasts[0]
+        scenarios, count = named_scenarios(interventions, None), whole_number(draws, "draws=")
+        further = [each for each, _ in scenarios.values()]
+        forecasts = forecasts_of(self._found, self._with_draws, horizon, further, count, results)
+        return forecasts[0] if None in scenarios else dict(zip(scenarios, forecasts, strict=True))
 
     @checked_options("fit.nowcast")
     @_on_own_devices

@@ -25,7 +25,7 @@ from ..longer_runs import kept_of_runs
 from ..methods.method_base import Method
 from ..projection import DRAWS_TO_RUN, Values, with_longer_walks
 from ..runner import expected_runner
-from ..scenario_priors import ScenarioPriors
+from ..scenario_priors import SCENARIOS, ScenarioPriors
 from ..scenario_runs import changed_sim, changes_for, filter_for, filtered_runs, require_same_past
 from .covariates import require_covariates
 from .forecast import Forecast
@@ -37,7 +37,7 @@ USUAL_FORECAST_DRAWS = 2000
 # If a greater share of the runs fail, the outer quantiles depend on them.
 _MOST_FAILED = 0.01
 # What addresses a forecast's draws, apart from any of a method's.
-_SCENARIOS, _RUNS, _NOISE = 2**31, 2**31 + 10, 2**31 + 11
+_RUNS, _NOISE = 2**31 + 10, 2**31 + 11
 
 
 class ExpectedRuns(NamedTuple):
@@ -124,6 +124,10 @@ def plan_forecast(
     return ForecastPlan(sim, posterior.comparisons, cells, futures, pairs, origin, reference)
 
 
+def notes_on_draws(given: Findings, drawn: Findings) -> list[str]:
+    return [] if given.samples else [f"the fit is a best point, so its draws are by method={drawn.method.name!r}"]
+
+
 def forecasts_of(
     found: Findings,
     with_draws: Callable[[], Findings],
@@ -139,8 +143,8 @@ def forecasts_of(
     where the data end.
     """
     plan, given, found = plan_forecast(found.method, horizon, scenarios, results, origin), found, with_draws()
-    priors = ScenarioPriors(found.posterior.space, [sim for sim, _ in plan.scenarios], found.method.rng(_SCENARIOS))
-    notes = [] if given.samples else [f"the fit is a best point, so its draws are by method={found.method.name!r}"]
+    priors = ScenarioPriors(found.posterior.space, [sim for sim, _ in plan.scenarios], found.method.rng(SCENARIOS))
+    notes = notes_on_draws(given, found)
     runs = (expected_runs(found, sim, changes, priors, plan.futures, count) for sim, changes in plan.scenarios)
     return [plan.forecast(_observed(plan.futures, each, count, found.method.rng(_NOISE)), notes) for each in runs]
 

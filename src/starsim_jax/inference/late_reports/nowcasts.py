@@ -13,7 +13,7 @@ from ...program.names import resolve, short_names
 from ..comparison import DataComparison
 from ..findings import Findings
 from ..forecasting.forecast import Forecast
-from ..forecasting.future_draws import expected_runs
+from ..forecasting.future_draws import expected_runs, notes_on_draws
 from ..forecasting.series_draws import Cells, SeriesDraws
 from ..projection import Values
 from ..scenario_priors import ScenarioPriors
@@ -81,8 +81,7 @@ def nowcast_of(found: Findings, with_draws: Callable[[], Findings], window: Any,
         drawn = data.only(recent)._replace(values=totals)
         series.append(SeriesDraws.of(each, short[each.readout.full_name], spacing, drawn))
         origin = max(origin, float((data.ends + each.incomplete.ages / DAYS_IN[unit]).max()))
-    notes = [] if given.samples else [f"the fit is a best point, so its draws are by method={found.method.name!r}"]
-    return Nowcast(sim, series, origin, origin, notes)
+    return Nowcast(sim, series, origin, origin, notes_on_draws(given, found))
 
 
 def _completed(
